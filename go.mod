@@ -1,0 +1,11 @@
+module github.com/ember/ember
+
+go 1.25.0
+
+require (
+	github.com/cespare/xxhash/v2 v2.3.0
+	github.com/stretchr/testify v1.12.1
+	golang.org/x/exp v0.0.0-20250620022241-b7579e27df2b
+)
+
+require go.yaml.in/yaml/v3 v3.0.5 // indirect
