@@ -1,0 +1,33 @@
+package ember
+
+import "github.com/ember/ember/internal/codec"
+
+// ErrUnsupportedType means that [DefaultCodec] could not bring a type or value back exactly.
+// The error names the field and the reason.
+var ErrUnsupportedType = codec.ErrUnsupported
+
+// A Codec turns values into bytes and back. It must be safe for concurrent use.
+type Codec[T any] interface {
+	// Append appends the encoding of v to dst and returns the extended slice.
+	Append(dst []byte, v T) ([]byte, error)
+	// Decode returns the value that Append encoded as data. The caller may reuse data
+	// afterwards, so the value must not refer to it.
+	Decode(data []byte) (T, error)
+}
+
+// DefaultCodec returns the compact binary codec that snapshots use unless given another.
+//
+// A value comes back exactly, unexported fields, nil against empty and time zones included, or is
+// refused with [ErrUnsupportedType]: here if T holds a channel, function, lock, protobuf message or
+// interface with methods, and by Append if the value is cyclic or has in an any something other
+// than a basic or JSON type. A type with its own MarshalBinary and UnmarshalBinary is left to them.
+// Pointers to one object come back as pointers to equal objects, and a time loses its monotonic reading.
+//
+// The encoding does not describe itself: decode it only as the type that was encoded.
+func DefaultCodec[T any]() (Codec[T], error) {
+	c, err := codec.For[T]()
+	if err != nil {
+		return nil, err
+	}
+	return c, nil
+}
