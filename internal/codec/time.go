@@ -35,13 +35,21 @@ func (p *plan) fillTime() {
 	p.form, p.least = "time", 3
 	p.encode = func(e *encoder, v reflect.Value) {
 		t := *as[time.Time](v)
-		if p.key && t != t.UTC() && t != t.Local() {
+		if p.key && !fitForKey(t) {
 			e.fail(errTimeKey)
 		}
 		e.buf = appendTime(e.buf, t)
 	}
-	p.decode = func(d *decoder, v reflect.Value) { *as[time.Time](v) = d.time() }
+	p.decode = func(d *decoder, v reflect.Value) {
+		t := d.time()
+		if p.key && !fitForKey(t) {
+			d.Fail(errTimeKey)
+		}
+		*as[time.Time](v) = t
+	}
 }
+
+func fitForKey(t time.Time) bool { return t == t.UTC() || t == t.Local() }
 
 func appendTime(dst []byte, t time.Time) []byte {
 	dst = binary.AppendUvarint(binary.AppendVarint(dst, t.Unix()), uint64(t.Nanosecond()))

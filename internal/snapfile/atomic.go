@@ -1,0 +1,77 @@
+package snapfile
+
+// A file is replaced by writing a temporary file beside it, syncing that and renaming it, so that a
+// crash leaves the old file or the new. A killed writer leaves its temporary file, which the next
+// writer of the same path removes. A living writer's is told apart by its lock, which dies with it.
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strings"
+)
+
+// ReplaceFile replaces the file at path, all at once and durably, with what write writes.
+// The new file has mode 0600. If write fails or panics, the old file stays.
+func ReplaceFile(path string, write func(io.Writer) error) error {
+	if info, err := os.Stat(path); err == nil && !info.Mode().IsRegular() {
+		return fmt.Errorf("%s is not a regular file", path)
+	}
+	dir, base := filepath.Split(path)
+	if dir == "" {
+		dir = "."
+	}
+	prefix := "." + base + ".ember-tmp-"
+	removeAbandoned(dir, prefix)
+	f, unlock, err := createLocked(dir, prefix)
+	if err != nil {
+		return err
+	}
+	defer unlock()
+	defer os.Remove(f.Name()) // finds nothing after the rename
+	defer f.Close()
+	if err := write(f); err != nil {
+		return err
+	}
+	if err := errors.Join(f.Sync(), f.Close()); err != nil {
+		return err
+	}
+	if err := os.Rename(f.Name(), path); err != nil {
+		return err
+	}
+	return syncDir(dir)
+}
+
+func createLocked(dir, prefix string) (f *os.File, unlock func(), err error) {
+	for {
+		if f, err = os.CreateTemp(dir, prefix+"*"); err != nil {
+			return nil, nil, err
+		}
+		// Until it is locked, another writer may take the file for abandoned and remove it.
+		if unlock, ok := tryLock(f.Name()); ok {
+			if _, err := os.Lstat(f.Name()); !errors.Is(err, fs.ErrNotExist) {
+				return f, unlock, nil
+			}
+			unlock()
+		}
+		f.Close()
+	}
+}
+
+// removeAbandoned ignores errors: litter is no reason to fail a save.
+func removeAbandoned(dir, prefix string) {
+	entries, _ := os.ReadDir(dir)
+	for _, entry := range entries {
+		if !strings.HasPrefix(entry.Name(), prefix) || !entry.Type().IsRegular() {
+			continue
+		}
+		name := dir + string(filepath.Separator) + entry.Name() // Join would misread ".." after a link
+		if unlock, ok := tryLock(name); ok {
+			os.Remove(name)
+			unlock()
+		}
+	}
+}
