@@ -1,37 +1,94 @@
 package adaptive
 
+// A field is the 24 bits that the policy keeps for an entry: class<<StampBits | stamp.
+//
+//   - The stamp is the tick of the last use, and the age is the number of ticks since. The cache calls Hit only when the
+//     stamp is not the current tick, so an unread entry is stamped one tick early: its first read is never missed.
+//   - The class is unread, echoed, or one of six steps of a use count that rises at most once a tick.
+//   - Ages fall into spans, two to each doubling. A cell is a class and a span: the unit that the model learns about.
+
 import "math/bits"
 
-// StampBits is the width of the stamp in a field: field = class<<StampBits | stamp.
+// StampBits is the width of the stamp, the low part of a field.
 const StampBits = 16
 
 const (
 	stampMask        = 1<<StampBits - 1
 	ticksPerTurnover = 32
-	classes          = 8
-	maxUses          = 5
-	ages             = 32
-	cells            = classes * ages
+
+	unread  = 0 // not used since it was inserted
+	echoed  = 1 // used again only within the tick of its insertion, which says little about later
+	reused  = 2 // used in one later tick; each class above stands for more
+	sure    = 4 // from this class on, each step takes twice as many uses as the one before
+	classes = 8
+
+	maxAge = 1<<12 - 1
+	spans  = 24
+	cells  = classes * spans
+
+	// A caller that read the clock before it was descheduled may meet stamps from its future.
+	clockSlack = 256
 )
 
-// TickLength returns how many inserts make one tick in a cache of that many entries.
+// TickLength returns how many inserts make one tick in a cache that holds that many entries when it is full.
 func TickLength(entries int) int { return max(1, entries/ticksPerTurnover) }
 
-// Uses returns the use count that a field records.
-func Uses(field uint32) int { return int(field >> StampBits % classes) }
-
-// Field returns the field of an entry with that use count, last used at stamp.
-func Field(uses int, stamp uint32) uint32 {
-	return uint32(min(max(uses, 0), maxUses))<<StampBits | stamp&stampMask
-}
-
-func cellOf(field, now uint32) uint32 {
-	age := (now - field) & stampMask
-	if age > stampMask-64 {
-		age = 0
+// Uses returns the use count that a field records. It is approximate, and stops at 6.
+func Uses(field uint32) int {
+	class := classOf(field)
+	if class >= reused {
+		class--
 	}
-	shift := uint32(bits.Len32(age >> 3))
-	return field>>StampBits%classes*ages + min(shift*4+age>>shift, ages-1)
+	return int(class)
 }
 
-func ageWidth(age int) float32 { return float32(int(1) << max(0, age/4-1)) }
+// Field returns the field of an entry with that use count, last used at the tick stamp.
+func Field(uses int, stamp uint32) uint32 {
+	if uses <= 0 {
+		return pack(unread, stamp-1)
+	}
+	return pack(uint32(min(uses, classes-reused))+reused-1, stamp)
+}
+
+func pack(class, stamp uint32) uint32 { return class<<StampBits | stamp&stampMask }
+
+func classOf(field uint32) uint32 { return field >> StampBits % classes }
+
+func ageOf(field, now uint32) uint32 {
+	if classOf(field) == unread {
+		now--
+	}
+	age := int32((now-field+clockSlack)&stampMask) - clockSlack
+	return uint32(min(max(age, 0), maxAge))
+}
+
+func cellOf(class, age uint32) uint32 { return class*spans + uint32(spanOfAge[age&maxAge]) }
+
+// spanOfAge and spanWidth describe the spans, which start at the ages 0, 1, 2, 3, 4, 6, 8, 12, 16 and so on.
+var spanOfAge, spanWidth = func() (span [maxAge + 1]uint8, width [spans]float32) {
+	for age := range span {
+		shift := bits.Len(uint(age) >> 2)
+		span[age] = uint8(2*shift + age>>shift)
+		width[span[age]]++
+	}
+	width[0] /= 2 // the average use falls in the middle of its tick
+	return span, width
+}()
+
+// promoted returns the class after a use at that age. It reads the low bits of random.
+func promoted(class, age, random uint32) uint32 {
+	switch {
+	case class == unread && age == 0:
+		return echoed
+	case class < reused:
+		return reused
+	case class < sure, class < classes-1 && random&(2<<(class-sure)-1) == 0:
+		return class + 1
+	}
+	return class
+}
+
+// dice returns bits that look random and differ by key and by tick.
+func dice(hash, now uint32) uint32 {
+	return uint32(uint64(hash^now*0x9e3779b1) * 0xd6e8feb86659fd93 >> 32)
+}

@@ -1,52 +1,108 @@
 package adaptive
 
 // Hand is one evictor's access to a Model. It is not safe for concurrent use.
+//
+// It counts in its own memory and merges into the learner at most once an epoch, so a hand that falls idle withholds
+// little. Exposure comes from samples: each insert stands for entries/TickLength entry-ticks, shared among the residents
+// sampled meanwhile, and for one look at a slot of the history.
 type Hand struct {
 	model     *Model
-	seen      [cells]uint32
-	samples   int
-	evictions int
-	recent    [64]uint32
-	admitted  int
-	delay     int
+	newcomers newcomers
+
+	inserts, evictions uint32 // since the last merge
+	mergeAfter         uint32 // evictions; zero before the first
+	mergedAt           uint32 // tick
+	counts             [cells]struct{ residents, ghosts, ghostHits uint32 }
 }
+
+// maxMergeGap bounds the evictions between merges, so that the hands of a large cache all contribute to each epoch.
+const maxMergeGap = 2048
 
 // NewHand returns a hand on m.
 func (m *Model) NewHand(_ uint64) *Hand { return &Hand{model: m} }
 
-// Admit returns the field of a new key.
-func (h *Hand) Admit(hash, now uint32, entries int) uint32 {
-	h.admitted = (h.admitted + 1) % len(h.recent)
-	h.recent[h.admitted] = hash
-	h.delay = min(entries/100, len(h.recent)-1)
-	return Field(0, now)
+// Admit returns the field of a new key. A key that the history remembers resumes its class, as if it had been hit.
+func (h *Hand) Admit(hash, now uint32, _ int) uint32 {
+	if h.mergeAfter == 0 {
+		return Field(0, now)
+	}
+	h.inserts++
+	past := h.model.history.Load()
+	h.newcomers.push(hash, past)
+	set := past.setOf(hash)
+	if set == nil {
+		return Field(0, now)
+	}
+	ghosts := ghostSet(set.Load())
+	if g := ghosts.at(h.inserts % ways); g != 0 {
+		h.counts[cellOf(g.class(), g.age(now))].ghosts++
+	}
+	way, found := ghosts.find(hash)
+	if !found {
+		return Field(0, now)
+	}
+	set.Store(uint64(ghosts.with(way, 0)))
+	class, age := ghosts.at(way).class(), ghosts.at(way).age(now)
+	h.counts[cellOf(class, age)].ghostHits++
+	return pack(promoted(class, age, dice(hash, now)), now)
 }
 
-// Sample learns from a uniformly drawn resident and returns its score.
+// Sample learns from a uniformly drawn resident and returns its Score.
 func (h *Hand) Sample(field, now uint32) float32 {
-	h.seen[cellOf(field, now)]++
-	h.samples++
-	return h.model.Score(field, now)
+	age := ageOf(field, now)
+	cell := cellOf(classOf(field), age)
+	h.counts[cell].residents++
+	return h.model.score(cell, age)
 }
 
-// Newcomer returns a recently inserted key that the evictor should consider too.
-func (h *Hand) Newcomer() (hash uint32, ok bool) {
-	return h.recent[(h.admitted+len(h.recent)-h.delay)%len(h.recent)], h.delay > 0
+// Newcomer returns a key that was inserted about 1% of a turnover ago, for the evictor to consider beside its samples.
+// It returns each key once.
+func (h *Hand) Newcomer() (hash uint32, ok bool) { return h.newcomers.take() }
+
+// Evicted records the eviction of an entry from a cache that holds that many.
+func (h *Hand) Evicted(hash, field, now uint32, entries int) {
+	if set := h.model.history.Load().setOf(hash); set != nil {
+		ghosts := ghostSet(set.Load())
+		set.Store(uint64(ghosts.with(ghosts.weakest(now), newGhost(hash, field, now))))
+	}
+	if h.evictions++; h.evictions >= h.mergeAfter {
+		h.merge(now, entries)
+	}
 }
 
-// Evicted records that an entry was evicted.
-func (h *Hand) Evicted(_, _, _ uint32, entries int) {
-	h.evictions++
-	if h.evictions < max(256, entries/5) || !h.model.mu.TryLock() {
+// merge hands the counts to the learner, and rebuilds the scores if that ends the epoch. It never waits.
+func (h *Hand) merge(now uint32, entries int) {
+	l := h.model.startLearning()
+	if !l.mu.TryLock() {
 		return
 	}
-	m := h.model
-	defer m.mu.Unlock()
-	weight := float32(h.evictions) * ticksPerTurnover / float32(h.samples+1)
-	for c := range cells {
-		m.pastHits[c] = m.pastHits[c]*0.95 + float32(m.hits[c].Swap(0))
-		m.held[c] = m.held[c]*0.95 + float32(h.seen[c])*weight
+	defer l.mu.Unlock()
+
+	var samples float32
+	for cell := range h.counts {
+		samples += float32(h.counts[cell].residents)
 	}
-	h.seen, h.samples, h.evictions = [cells]uint32{}, 0, 0
-	m.rebuild()
+	tick, inserts := float32(TickLength(entries)), float32(h.inserts)
+	perResident := inserts * float32(entries) / tick / max(samples, 1)
+	perGhost := float32(h.model.history.Load().slots()) / tick
+	for cell, count := range &h.counts {
+		t := &l.epoch.tallies[cell]
+		t.hits += float32(count.ghostHits)
+		t.exposure += float32(count.residents)*perResident + float32(count.ghosts)*perGhost
+	}
+	l.epoch.inserts += inserts
+	l.epoch.evictions += int(h.evictions)
+	if l.epoch.evictions >= l.epochLength(entries) {
+		l.rebuild(h.model, entries)
+	}
+
+	// Whole ticks are counted, so one less is sure to have passed.
+	share := float32(1)
+	if ticks := (now - h.mergedAt) & stampMask; ticks > 1 && h.mergeAfter != 0 {
+		share = min(1, inserts/(float32(ticks-1)*tick))
+	}
+	h.newcomers.setDelay(int(float32(entries/newcomerShare) * share))
+	h.mergeAfter, h.mergedAt = uint32(min(l.epochLength(entries), maxMergeGap)), now
+	h.inserts, h.evictions = 0, 0
+	clear(h.counts[:])
 }

@@ -1,61 +1,69 @@
 // Package adaptive ranks cache entries by the hits that they are expected to earn for the time that they are held.
+// It builds on LHD (Beckmann, Chen and Cidon, NSDI 2018).
+//
+// Time is counted in inserts. A turnover is as many inserts as the cache has entries, and a tick is 1/32 of that.
+// The cache owns the clock and passes the current tick as now. Hashes are 32 well-mixed bits.
+//
+// Readers call Model.Hit, which takes no lock. Each evictor has a Hand, which buffers what it sees and merges it into
+// the model now and then. Only a merge, a rebuild of the scores and a change of the history's size take a lock.
 package adaptive
 
 import (
 	"math"
-	"sync"
 	"sync/atomic"
 )
 
+const cacheLine = 64
+
 // Model is what a cache has learned about its workload. It is safe for concurrent use.
 type Model struct {
-	scores  [cells]atomic.Uint32
-	history history
-	hits    [cells]atomic.Uint32
-
-	mu             sync.Mutex
-	pastHits, held [cells]float32
+	// ratings is written once an epoch and hits all the time, so they keep to their own cache lines.
+	ratings [cells]atomic.Uint32
+	history atomic.Pointer[history]
+	learner atomic.Pointer[learner] // nil until the first eviction
+	_       [cacheLine]byte
+	hits    [cells]atomic.Uint32 // of residents, in this epoch
+	sizing  sizing
 }
+
+// A rating is a cell's score as float32 bits, with the low bits of the mantissa given over to the cell's stride:
+// one hit in stride is counted, as stride hits. A stride is a power of two, or zero to count nothing.
+const strideMask = maxAge
+
+func rating(score float32, stride uint32) uint32 { return math.Float32bits(score)&^strideMask | stride }
 
 // New returns a model that has learned nothing.
 func New() *Model {
 	m := &Model{}
-	m.rebuild()
+	for class := range classes {
+		for span := range spans {
+			m.ratings[class*spans+span].Store(rating(hopedRate(class), 0))
+		}
+	}
 	return m
 }
 
-// Hit records a use of an entry and returns its new field.
+// Hit records a use of an entry whose stamp is not now, and returns the entry's new field.
 func (m *Model) Hit(field, now, hash uint32) uint32 {
-	m.hits[cellOf(field, now)].Add(1)
-	uses := Uses(field)
-	if uses < 3 || (hash+now)*0x9e3779b1>>(34-uses) == 0 {
-		uses++
+	class, age, random := classOf(field), ageOf(field, now), dice(hash, now)
+	if age > 0 {
+		cell := cellOf(class, age)
+		if stride := m.ratings[cell].Load() & strideMask; stride != 0 && random>>8&(stride-1) == 0 {
+			m.hits[cell].Add(stride)
+		}
+	} else if class != unread {
+		return field // now is stale
 	}
-	return Field(uses, now)
+	return pack(promoted(class, age, random), now)
 }
 
-// Score returns the worth of an entry; the lowest goes first.
+// Score returns what an entry is worth, in hits a tick. It is positive, and the lowest should go first.
 func (m *Model) Score(field, now uint32) float32 {
-	return math.Float32frombits(m.scores[cellOf(field, now)].Load())
+	age := ageOf(field, now)
+	return m.score(cellOf(classOf(field), age), age)
 }
 
-func (m *Model) rebuild() {
-	for class := range classes {
-		var rate [ages]float32
-		for age := range ages {
-			c := class*ages + age
-			prior := 3 * float32(1+2*class) / ticksPerTurnover
-			rate[age] = (m.pastHits[c] + 8*prior) / (m.held[c] + 8)
-		}
-		for from := range ages {
-			var hits, held, best float32
-			alive := float32(1)
-			for age := from; age < ages; age++ {
-				time := alive * ageWidth(age) / (1 + rate[age]*ageWidth(age))
-				hits, held, alive = hits+time*rate[age], held+time, alive-time*rate[age]
-				best = max(best, hits/held)
-			}
-			m.scores[class*ages+from].Store(math.Float32bits(best))
-		}
-	}
+// score breaks ties in favour of the older entry, which in a loop is the nearer to its next use.
+func (m *Model) score(cell, age uint32) float32 {
+	return math.Float32frombits(m.ratings[cell].Load()&^strideMask | age)
 }

@@ -1,0 +1,63 @@
+package adaptive
+
+// Sampling finds a worthless key a fifth of a turnover after its insertion, on average. To find it sooner, each new key
+// waits in a queue for 1% of a turnover and is then offered to the evictor.
+//
+// A hand queues up to one block of hashes by itself. In a larger cache it trades each full block for the oldest one in a
+// ring that all hands share, so the queue's memory does not grow with the number of hands.
+
+import "sync"
+
+const (
+	newcomerShare = 100 // the delay is entries/newcomerShare inserts
+	blockLength   = 64
+	blockBytes    = 4 * blockLength
+)
+
+// A block holds hashes. Zero marks an empty place, so the rare key with that hash is left to sampling.
+type block [blockLength]uint32
+
+type newcomers struct {
+	waiting     block
+	next, delay int
+	due         uint32
+}
+
+func (n *newcomers) setDelay(inserts int) { n.delay = min(max(inserts, 1), blockLength) }
+
+func (n *newcomers) push(hash uint32, past *history) {
+	n.due, n.waiting[n.next] = n.waiting[n.next], hash
+	if n.next++; n.next < n.delay {
+		return
+	}
+	if n.next == blockLength && past != nil {
+		past.ring.trade(&n.waiting)
+	}
+	n.next = 0
+}
+
+func (n *newcomers) take() (hash uint32, ok bool) {
+	hash, n.due = n.due, 0
+	return hash, hash != 0
+}
+
+type ring struct {
+	mu     sync.Mutex // guards oldest and the contents of blocks
+	oldest int
+	blocks []block
+}
+
+// ringBlocks returns the length of the ring for a cache of that many entries.
+func ringBlocks(entries int) int {
+	return min(max(entries/newcomerShare/blockLength-1, 0), pieceBytes/blockBytes)
+}
+
+func (r *ring) trade(b *block) {
+	if len(r.blocks) == 0 {
+		return
+	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	*b, r.blocks[r.oldest] = r.blocks[r.oldest], *b
+	r.oldest = (r.oldest + 1) % len(r.blocks)
+}
