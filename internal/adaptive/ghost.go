@@ -43,7 +43,7 @@ var ageing = [classes]uint32{64, 64, 16, 9, 6, 5, 4, 3}
 // weakness is highest for the ghost that should be replaced first.
 func (g ghost) weakness(now uint32) uint32 {
 	age := g.age(now)
-	weakness := age * ageing[g.class()]
+	weakness := (age + ticksPerTurnover) * ageing[g.class()]
 	if age >= staleGhost {
 		weakness = 1 << 20
 	}

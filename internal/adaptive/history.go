@@ -9,18 +9,19 @@ package adaptive
 //   - Look-ups take no lock. Changes of size hold sizing.mu.
 
 import (
-	"math/bits"
 	"sync"
 	"sync/atomic"
+
+	"github.com/ember/ember/internal/sizeof"
 )
 
 const (
 	setBytes   = 8
-	pageBytes  = 8 << 10
 	pieceBytes = 256 << 10
 
-	// A plan is for up to 5 bytes an entry, and ends when that has become 8, or half as many.
-	plannedBytes = 5
+	// A plan is for 4.5 bytes an entry, plus what the allocator rounds up. It ends when the entries have grown
+	// by half, or fallen until it costs 8 bytes for each.
+	plannedBytes = 4.5
 	mostBytes    = 8
 
 	// Below this, the history's own bookkeeping would be most of it.
@@ -96,11 +97,12 @@ func (m *Model) Resize(entries int, reserve func(bytes int64) bool) (freed int64
 
 // planHistory returns a history with no pieces yet, or nil if grant refuses the bytes of its directory and ring.
 func planHistory(entries int, grant func(bytes int) bool) *history {
-	const pointerBytes, pieceHeaderBytes = 8, 24
-	bytes := int64(entries) * plannedBytes
+	const directoryBytesPerPiece = 32
+	allocation := func(bytes int) int { return int(sizeof.Alloc(uintptr(bytes), false)) }
+	bytes := int64(float64(entries) * plannedBytes)
 	pieces := int((bytes + pieceBytes - 1) / pieceBytes)
-	size, ringSize := allocationBelow(int(bytes/int64(pieces))), allocationBelow(ringBlocks(entries)*blockBytes)
-	overhead := ringSize + pieces*(pointerBytes+pieceHeaderBytes)
+	size, blocks := allocation(int(bytes/int64(pieces))), ringBlocks(entries)
+	overhead := allocation(blocks*blockBytes) + pieces*directoryBytesPerPiece
 	if !grant(overhead) {
 		return nil
 	}
@@ -109,14 +111,8 @@ func planHistory(entries int, grant func(bytes int) bool) *history {
 		setsPerPiece: size / setBytes,
 		fewest:       int((int64(pieces)*int64(size)+int64(overhead))/mostBytes) + 1,
 		most:         entries + entries/2,
-		ring:         ring{blocks: make([]block, ringSize/blockBytes)},
+		ring:         ring{blocks: make([]block, blocks)},
 	}
-}
-
-// allocationBelow rounds bytes down to a size that the allocator hands out exactly: whole pages, or else 2 or 3 times a power of two.
-func allocationBelow(bytes int) int {
-	unit := min(1<<bits.Len(uint(bytes)>>2), pageBytes)
-	return bytes / unit * unit
 }
 
 // DropHistory forgets all evicted keys and returns the bytes that it gave up.

@@ -22,14 +22,13 @@ const (
 	settledEpoch = 512
 
 	shortMemory = 0.5 // turnovers
-	longMemory  = 16  // turnovers
+	longMemory  = 32  // turnovers
 	priorHits   = 8   // the weight of the long memory in the short one
 
 	hopeExposure = 8    // the weight of hope, in entry-ticks
 	leastHope    = 0.03 // the share of hope that is left where rates only fall with age
 	hopeHits     = 30   // how many hits it takes to halve hope
 	risingGain   = 4    // hope is whole when a quarter of the hits come from rising rates
-	risingSpan   = 4    // rates in earlier spans reflect bursts, not cycles
 
 	countedHits = 512 // hits that a cell's long memory needs; beyond that, its stride grows
 	maxStride   = 256
@@ -37,7 +36,7 @@ const (
 
 // hopedRate is three hits a turnover for an unread entry, and more for each use.
 func hopedRate(class int) float32 {
-	return 3 * float32(1+2*max(0, class-echoed)) / ticksPerTurnover
+	return 3 * float32(1+4*max(0, class-echoed)) / ticksPerTurnover
 }
 
 type tally struct{ hits, exposure float32 }
@@ -127,11 +126,9 @@ func (l *learner) hope() float32 {
 				continue
 			}
 			noise := 2 * float32(math.Sqrt(float64(t.hits*float32(stride(t.hits)))))
-			if span >= risingSpan {
-				all += t.hits
-				if excess := t.hits - noise - t.exposure*lowest; excess > 0 {
-					rising += excess
-				}
+			all += t.hits
+			if excess := t.hits - noise - t.exposure*lowest; excess > 0 {
+				rising += excess
 			}
 			if rate := (t.hits + noise + 1) / t.exposure; rate < lowest {
 				lowest = rate

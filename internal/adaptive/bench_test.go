@@ -1,0 +1,54 @@
+package adaptive
+
+import (
+	"fmt"
+	"math/rand/v2"
+	"testing"
+)
+
+func grantAll(int64) bool { return true }
+
+// BenchmarkMiss measures all that the policy does for one miss in a full cache.
+func BenchmarkMiss(b *testing.B) {
+	for _, entries := range []int{1_000, 100_000, 5_000_000} {
+		b.Run(fmt.Sprint(entries), func(b *testing.B) {
+			random := rand.New(rand.NewPCG(1, 2))
+			var residents [1 << 12]uint32 // with an age in place of the stamp
+			for i := range residents {
+				residents[i] = pack(random.Uint32N(classes), random.Uint32N(2<<random.Uint32N(8)))
+			}
+			m := New()
+			h := m.NewHand(0)
+			for range 1000 {
+				m.Resize(entries, grantAll)
+			}
+			const now = 1000
+			for i := range residents {
+				residents[i] = pack(classOf(residents[i]), now-residents[i])
+			}
+			for i := uint32(0); b.Loop(); i++ {
+				for j := range uint32(5) {
+					h.Sample(residents[(5*i+j)%uint32(len(residents))], now)
+				}
+				victim, _ := h.Newcomer()
+				h.Evicted(victim, Field(0, now), now, entries)
+				h.Admit(dice(i, 1), now, entries)
+			}
+		})
+	}
+}
+
+func BenchmarkRebuild(b *testing.B) {
+	random := rand.New(rand.NewPCG(1, 2))
+	var seen epoch
+	for cell := range seen.tallies {
+		seen.tallies[cell] = tally{float32(random.IntN(10)), float32(100 + random.IntN(100))}
+	}
+	seen.evictions = settledEpoch
+	m := New()
+	l := m.startLearning()
+	for b.Loop() {
+		l.epoch = seen
+		l.rebuild(m, 1000)
+	}
+}
