@@ -50,15 +50,20 @@ func Field(uses int, stamp uint32) uint32 {
 	return pack(uint32(min(uses, classes-reused))+reused-1, stamp)
 }
 
+// Stamp returns the tick of the last use that a field records, in its low StampBits.
+func Stamp(field uint32) uint32 {
+	if classOf(field) == unread {
+		field++
+	}
+	return field & stampMask
+}
+
 func pack(class, stamp uint32) uint32 { return class<<StampBits | stamp&stampMask }
 
 func classOf(field uint32) uint32 { return field >> StampBits % classes }
 
 func ageOf(field, now uint32) uint32 {
-	if classOf(field) == unread {
-		now--
-	}
-	age := int32((now-field+clockSlack)&stampMask) - clockSlack
+	age := int32((now-Stamp(field)+clockSlack)&stampMask) - clockSlack
 	return uint32(min(max(age, 0), maxAge))
 }
 
