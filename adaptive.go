@@ -1,0 +1,58 @@
+package ember
+
+// What the Adaptive policy adds to eviction. The model itself is in internal/adaptive.
+
+import (
+	"math"
+
+	"github.com/ember/ember/internal/adaptive"
+)
+
+// evictionsPerResize is how often a hand lets the history follow the cache's size.
+const evictionsPerResize = 16
+
+// adaptiveTickLength goes by the entries that the cache will hold when it is full, so that ages
+// mean the same while it fills as afterwards.
+func (c *Cache[K, V]) adaptiveTickLength(entries int, cfg *config) int {
+	full := float64(cfg.maxEntries)
+	if cfg.maxMemory != unlimited {
+		full = min(full, float64(entries)*float64(cfg.maxMemory)/float64(c.budget.bytes.Load()+1))
+	} else if cfg.maxEntries == unlimited {
+		full = float64(entries)
+	}
+	return adaptive.TickLength(int(min(full, math.MaxInt32)))
+}
+
+// adaptiveScore turns the model's worth of e into a pool score: worth per byte, where bytes are what is scarce.
+func (c *Cache[K, V]) adaptiveScore(worth float32, e *entry[K, V], cfg *config) uint64 {
+	if cfg.maxMemory != unlimited && (cfg.maxEntries == unlimited || c.budget.entries.Load() < cfg.maxEntries) {
+		worth /= float32(c.cost(e))
+	}
+	return uint64(math.Float32bits(worth)) + 1 // floats that are not negative sort as their bits do
+}
+
+// offerNewcomer puts a recent insert before the pool, so that a key used only once need not wait to be sampled.
+func (c *Cache[K, V]) offerNewcomer(h *hand, o *operation[K, V]) {
+	hash, ok := h.learner.Newcomer()
+	if !ok {
+		return
+	}
+	if e, _ := c.dict.locate(hash, func(e *entry[K, V]) bool { return e != o.replacing }); e != nil {
+		worth := c.model.Score(o.cfg.field(e.loadMeta()), c.recency.now())
+		c.offer(h, e, c.adaptiveScore(worth, e, o.cfg), o)
+	}
+}
+
+func (c *Cache[K, V]) learnEviction(h *hand, e *entry[K, V], cfg *config) {
+	h.learner.Evicted(e.hash, cfg.field(e.loadMeta()), c.recency.now(), h.entries)
+	if h.evictions++; h.evictions%evictionsPerResize == 0 {
+		freed := c.model.Resize(h.entries, func(bytes int64) bool {
+			return c.budget.reserveOverhead(bytes, cfg.maxMemory, true)
+		})
+		c.budget.release(room{bytes: freed})
+	}
+}
+
+func (c *Cache[K, V]) dropHistory() {
+	c.budget.release(room{bytes: c.model.DropHistory()})
+}

@@ -1,0 +1,163 @@
+package ember
+
+import (
+	"fmt"
+	"math"
+	"sync"
+	"time"
+
+	"github.com/ember/ember/internal/stripe"
+)
+
+// Configure changes options on a live cache, like Redis's CONFIG SET: all of them, or with an
+// error none. New times apply to later writes.
+//
+// A lowered limit is worked off in slices (see [WithEvictionTenacity]), the first of them before
+// Configure returns; meanwhile no write adds to the usage. Giving a byte budget to a cache that
+// had none measures the stored values, so nobody may be modifying one at that moment.
+func (c *Cache[K, V]) Configure(opts ...Option) error {
+	if err := c.reconfigure(opts); err != nil {
+		return err
+	}
+	c.reclaimSlice()
+	c.background.wakeNow()
+	return nil
+}
+
+func (c *Cache[K, V]) reconfigure(opts []Option) error {
+	for {
+		old := c.config.Load()
+		cfg := *old
+		if old.closed {
+			return ErrClosed
+		}
+		if err := cfg.apply(opts, true); err != nil {
+			return err
+		}
+		if cfg.maxMemory != unlimited && old.maxMemory == unlimited && c.meter.needed() {
+			var err error
+			if old, err = c.measureStored(old); err != nil {
+				return fmt.Errorf("ember: WithMaxMemory: %w", err)
+			}
+		}
+		if old != nil && c.install(old, cfg) {
+			return nil
+		}
+	}
+}
+
+// install makes cfg the configuration, if old still is.
+func (c *Cache[K, V]) install(old *config, cfg config) bool {
+	cfg.measures = cfg.maxMemory != unlimited && c.meter.needed()
+	cfg.baseFlags = 0
+	if cfg.maxMemory != unlimited && cfg.policy.class() == timedKeys {
+		cfg.baseFlags = flagDeadline // so that Expire needs no room in a cache that cannot make any
+	}
+	switched := old != nil && old.policy.format() != cfg.policy.format()
+	if switched {
+		cfg.inherited = c.newField(&cfg, c.clock.Now())
+	}
+	if !c.config.CompareAndSwap(old, &cfg) {
+		return false
+	}
+	if cfg.stats && c.tally.Load() == nil {
+		c.tally.CompareAndSwap(nil, new(stripe.Tally))
+	}
+	c.background.setHz(cfg.hz)
+	c.advanceTick()
+	if switched {
+		c.dropHistory()
+	}
+	c.budget.wanted.Store(0)
+	c.budget.bytesWhenLowered.Store(c.budget.bytes.Load())
+	return true
+}
+
+// measureStored makes writes measure, and then measures what is stored. It returns the
+// configuration that it left in force, or nil if another call changed it meanwhile.
+func (c *Cache[K, V]) measureStored(old *config) (*config, error) {
+	measuring := *old
+	measuring.measures = true
+	if !c.config.CompareAndSwap(old, &measuring) {
+		return nil, nil
+	}
+	for e := range c.entries {
+		for e != nil && !e.measured() {
+			w := write[K, V]{key: e.key, value: e.value, hash: e.hash, requires: unchanged, seen: e, mode: remeasuring}
+			if stored, err := c.store(&w); err != nil {
+				restored := *old
+				c.config.CompareAndSwap(&measuring, &restored)
+				return nil, err
+			} else if stored {
+				break
+			}
+			e = c.lookup(e.hash, e.key)
+		}
+	}
+	return &measuring, nil
+}
+
+// sliceFor returns how long one slice of eviction may run, by Redis's formula.
+func sliceFor(tenacity int) time.Duration {
+	switch {
+	case tenacity <= 10:
+		return time.Duration(tenacity) * 50 * time.Microsecond
+	case tenacity < 100:
+		return time.Duration(float64(500*time.Microsecond) * math.Pow(1.15, float64(tenacity-10)))
+	}
+	return math.MaxInt64
+}
+
+// reclaimSlice evicts toward a lowered limit for one slice of time.
+// It reports whether another slice would get further.
+func (c *Cache[K, V]) reclaimSlice() bool {
+	const victimsPerCheck = 16
+	start := time.Now()
+	for {
+		o := c.begin()
+		over := c.budget.exceeds(o.cfg)
+		if c.overage.observe(over); !over {
+			return false
+		}
+		if c.model.HistoryBytes() > o.cfg.maxMemory/8 {
+			c.dropHistory()
+		}
+		o.reclaiming = true
+		c.readClockIfNeeded(&o)
+		h := c.takeHand(o.cfg)
+		evicting := true
+		for i := 0; i < victimsPerCheck && evicting && c.budget.exceeds(o.cfg); i++ {
+			evicting = c.evictOne(h, &o)
+			c.settle(&o)
+		}
+		h.mu.Unlock()
+		c.finish(&o)
+		if !evicting {
+			return c.resizeInBackground(o.cfg) // smaller tables are all that is left to gain
+		}
+		if time.Since(start) >= sliceFor(o.cfg.tenacity) {
+			return true
+		}
+	}
+}
+
+// overage times how long the cache is above a lowered limit.
+type overage struct {
+	mu    sync.Mutex
+	since time.Time // zero while within the limit
+	past  time.Duration
+}
+
+func (o *overage) observe(over bool) (current, total time.Duration) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	if !o.since.IsZero() {
+		current = time.Since(o.since)
+	} else if over {
+		o.since = time.Now()
+	}
+	if !over {
+		o.since, o.past, current = time.Time{}, o.past+current, 0
+	}
+	return current, o.past + current
+}

@@ -1,0 +1,180 @@
+package ember
+
+// An entry is gone once now >= its deadline, or one of its tags was deleted.
+//
+// Whoever finds an entry expired confirms it under the shard's lock and sets its deadline to
+// clock.Past. From then on every caller agrees, however old its own reading of the clock: a late
+// sliding touch or a late Expire cannot bring back a key that someone saw go.
+
+import (
+	"sync/atomic"
+	"time"
+
+	"github.com/ember/ember/internal/clock"
+)
+
+func (e *entry[K, V]) gone(now int64) bool {
+	return now >= e.deadline() || anyDeleted(e.tags())
+}
+
+// expire reports whether e has expired, and if so makes that final. The shard's lock is held.
+func (e *entry[K, V]) expire(now int64) bool {
+	for {
+		deadline := e.deadline()
+		if now < deadline {
+			return false
+		}
+		if atomic.CompareAndSwapInt64(e.deadlineWord(), deadline, clock.Past) {
+			return true
+		}
+	}
+}
+
+// causeOr returns why e is gone, or live if it is not. The shard's lock is held.
+func (e *entry[K, V]) causeOr(live Cause, now int64) Cause {
+	switch {
+	case e.expire(now):
+		return Expired
+	case anyDeleted(e.tags()):
+		return Deleted
+	}
+	return live
+}
+
+// isGone is gone, reading the clock only if e has a deadline.
+func (c *Cache[K, V]) isGone(e *entry[K, V], o *operation[K, V]) bool {
+	if e.timed() {
+		c.readClock(o)
+	}
+	return e.gone(o.now)
+}
+
+// check returns e if it is live, and otherwise its key's live entry, if there is one by now.
+// It also returns the time, or clock.Past if it did not read it. e may be nil.
+func (c *Cache[K, V]) check(e *entry[K, V]) (live *entry[K, V], now int64) {
+	for now = clock.Past; e != nil; e = c.checkSlow(e, now) {
+		deadline := e.deadline()
+		if deadline != clock.Never {
+			now = c.clock.Now()
+		}
+		if now < deadline && !anyDeleted(e.tags()) {
+			break
+		}
+	}
+	return e, now
+}
+
+// checkSlow reaps an entry that looked gone, and returns the next one to consider.
+func (c *Cache[K, V]) checkSlow(e *entry[K, V], now int64) *entry[K, V] {
+	o := c.begin()
+	o.now = now
+	if !c.reap(e, &o) && o.credit.entries == 0 {
+		return c.dict.find(e.hash, e.key) // it was replaced, or used just in time
+	}
+	c.finish(&o)
+	return nil
+}
+
+// reap confirms that e is gone and removes it. It returns true only if e is gone but stays in the
+// dict, under passive expiry; o's credit shows whether it was removed.
+func (c *Cache[K, V]) reap(e *entry[K, V], o *operation[K, V]) (stays bool) {
+	if o.cfg.passiveExpiry && e.deadline() == clock.Past {
+		return true
+	}
+	s := c.dict.shardOf(e.hash)
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	current, at := c.dict.locate(e.hash, func(other *entry[K, V]) bool { return other == e })
+	if current == nil {
+		return false
+	}
+	cause := e.causeOr(unreported, o.now)
+	if cause == Expired && o.cfg.passiveExpiry {
+		return true
+	}
+	if cause != unreported {
+		c.unlink(s, e, at, cause, o)
+	}
+	return false
+}
+
+// checkAndSlide is check for a use, which restarts the idle timeout.
+func (c *Cache[K, V]) checkAndSlide(e *entry[K, V]) (live *entry[K, V], now int64) {
+	for {
+		if e, now = c.check(e); e == nil || !e.has(flagExtras) || e.extras().idle == 0 {
+			return e, now
+		}
+		deadline, later := e.deadline(), e.lifetime().deadline(now)
+		if now < deadline && (later <= deadline || atomic.CompareAndSwapInt64(e.deadlineWord(), deadline, later)) {
+			return e, now
+		}
+	}
+}
+
+// A Condition limits [Cache.ExpireIf], as Redis's options of the same names limit EXPIRE.
+// XX may be combined with GT or LT, as in XX|GT. Other combinations never hold.
+type Condition uint8
+
+const (
+	// NX holds if the key has no TTL.
+	NX Condition = 1 << iota
+	// XX holds if the key has a TTL.
+	XX
+	// GT holds if the new deadline is later than the old. No TTL counts as infinite.
+	GT
+	// LT holds if the new deadline is earlier than the old. No TTL counts as infinite.
+	LT
+)
+
+func (cond Condition) holds(old, proposed int64) bool {
+	switch cond {
+	case 0:
+		return true
+	case NX:
+		return old == clock.Never
+	case XX:
+		return old != clock.Never
+	case GT, XX | GT:
+		return proposed > old
+	case LT:
+		return proposed < old
+	case XX | LT:
+		return proposed < old && old != clock.Never
+	}
+	return false
+}
+
+// Expire gives key a TTL of d from now, and reports whether key was present. If d is not positive,
+// it deletes key. An idle timeout stays in force.
+func (c *Cache[K, V]) Expire(key K, d time.Duration) bool { return c.ExpireIf(key, d, 0) }
+
+// ExpireIf is [Cache.Expire] only if cond holds for key's TTL. It reports whether it did anything.
+func (c *Cache[K, V]) ExpireIf(key K, d time.Duration, cond Condition) bool {
+	return c.retime(key, func(old lifetime) (lifetime, bool) {
+		limit := clock.Add(c.clock.Now(), d)
+		return lifetime{limit, old.idle}, cond.holds(old.limit, limit)
+	})
+}
+
+// Persist removes key's TTL and idle timeout, and reports whether it had either.
+func (c *Cache[K, V]) Persist(key K) bool {
+	endless := lifetime{limit: clock.Never}
+	return c.retime(key, func(old lifetime) (lifetime, bool) { return endless, old != endless })
+}
+
+func (c *Cache[K, V]) retime(key K, change func(lifetime) (lifetime, bool)) bool {
+	hash := c.hasher.Hash(key)
+	for e := c.lookup(hash, key); e != nil; e = c.lookup(hash, key) {
+		life, ok := change(e.lifetime())
+		if !ok {
+			c.touch(e)
+			return false
+		}
+		w := write[K, V]{key: e.key, value: e.value, hash: hash, requires: unchanged, seen: e, mode: retiming}
+		w.terms = terms{expiry: exactLifetime, limit: life.limit, idle: life.idle}
+		if stored, err := c.store(&w); stored || err != nil {
+			return stored
+		}
+	}
+	return false
+}

@@ -1,0 +1,44 @@
+package ember
+
+import (
+	"errors"
+	"fmt"
+
+	"github.com/ember/ember/internal/sizeof"
+)
+
+// Test for these errors with [errors.Is]: most come wrapped, with details.
+var (
+	// ErrOutOfMemory means that the cache is full and its policy has nothing that it may evict.
+	ErrOutOfMemory = errors.New("ember: the cache is full and its policy can evict nothing; delete keys, raise the limit or choose an allkeys policy")
+	// ErrTooLarge means that an entry would not fit even in an empty cache. Nothing was evicted for it.
+	ErrTooLarge = errors.New("ember: the entry is larger than the whole budget; raise WithMaxMemory or store less")
+	// ErrUnmeasurable means that a key or value cannot be measured safely. The error names the field and the remedy.
+	ErrUnmeasurable = sizeof.ErrUnmeasurable
+	// ErrInvalidTTL means that a write's TTL or idle timeout is not positive, or that its expiry options conflict.
+	ErrInvalidTTL = errors.New("ember: invalid TTL")
+	// ErrInvalidKey means that a key is not equal to itself, so that it could never be read back.
+	ErrInvalidKey = errors.New("ember: the key holds a NaN and could never be found; use math.Float64bits of it")
+	// ErrOverflow means that the result of [Incr] does not fit the value's type.
+	ErrOverflow = errors.New("ember: the counter would overflow; use a wider type or a smaller delta")
+	// ErrNotFound is what a loader returns when its source has no such key. See [WithNegativeTTL].
+	ErrNotFound = errors.New("ember: not found")
+	// ErrLoadCycle means that a loader asked for a key that it is itself loading.
+	ErrLoadCycle = errors.New("ember: a loader asked for the key that it is loading; read the source directly")
+	// ErrClosed means that the cache was used after [Cache.Close].
+	ErrClosed = errors.New("ember: the cache is closed; make another with New")
+)
+
+// A PanicError is what callers get when the load that they waited for ended in a panic
+// or in runtime.Goexit. The caller that started the load gets the panic itself.
+type PanicError struct {
+	Value any    // what was passed to panic, or nil for runtime.Goexit
+	Stack []byte // the loader's stack
+}
+
+func (e *PanicError) Error() string {
+	if e.Value == nil {
+		return "ember: the loader called runtime.Goexit"
+	}
+	return fmt.Sprintf("ember: the loader panicked: %v", e.Value)
+}

@@ -1,0 +1,178 @@
+package ember
+
+// Eviction is Redis's: for each victim a few entries are sampled, the best candidates are kept in
+// a pool, and the best of the pool goes.
+//
+// Samples are consecutive chains, as in Redis, but each draw resumes where the last one ended.
+// Hash order is random, so this is sampling without replacement: no entry is overlooked for long,
+// and the processor sees the next buckets coming. Sampling takes no lock. A candidate is checked
+// again under its shard's lock, so one that was used since it was sampled is spared.
+
+import (
+	"github.com/ember/ember/internal/clock"
+)
+
+const (
+	maxSamples = 64
+
+	// expiredScore is below every other, since an expired entry costs nothing to lose.
+	expiredScore = 0
+
+	// searchDraws bounds NoEviction's search for an expired entry, in draws of maxSamples.
+	searchDraws = 16
+)
+
+// evictOne removes one entry, other than the one that o replaces, and credits o with its room.
+// It reports false if a whole lap found no candidate.
+func (c *Cache[K, V]) evictOne(h *hand, o *operation[K, V]) bool {
+	if !c.recency.evicting.Load() {
+		c.recency.evicting.Store(true)
+	}
+	switch {
+	case o.cfg.policy == NoEviction:
+		return c.evictExpired(h, o)
+	case o.cfg.policy == Adaptive:
+		c.offerNewcomer(h, o)
+	case o.cfg.policy.random():
+		c.jump(h)
+	}
+	for h.owed += o.cfg.samples; ; {
+		if h.pool.len == 0 {
+			h.owed = max(h.owed, 1)
+		}
+		found := h.owed <= 0 || c.sample(h, o)
+		for h.pool.len > 0 {
+			if c.evictCandidate(h, h.pool.pop(), o) {
+				return true
+			}
+		}
+		if !found {
+			return false
+		}
+		h.owed = o.cfg.samples
+	}
+}
+
+// evictExpired is all that NoEviction does for a write that has no room.
+func (c *Cache[K, V]) evictExpired(h *hand, o *operation[K, V]) bool {
+	if o.cfg.passiveExpiry || o.now == clock.Past {
+		return false
+	}
+	for range min(searchDraws, h.entries/maxSamples+2) {
+		for h.pool.len > 0 {
+			if c.evictCandidate(h, h.pool.pop(), o) {
+				return true
+			}
+		}
+		if h.owed = maxSamples; !c.sample(h, o) {
+			break
+		}
+	}
+	return h.pool.len > 0 && c.evictCandidate(h, h.pool.pop(), o)
+}
+
+// jump moves h to a random place with an empty pool, so that nothing carries over between random victims.
+func (c *Cache[K, V]) jump(h *hand) {
+	shard, position := c.dict.split(uint32(h.random.Uint64()))
+	h.shard, h.cursor, h.owed, h.pool.len = int(shard), 0, 0, 0
+	if t := c.dict.tables[shard].Load(); t != nil {
+		h.cursor = t.home(position)
+	}
+}
+
+// sample offers the pool the samples that h owes, or a whole lap if that is fewer.
+// It reports whether there were any.
+func (c *Cache[K, V]) sample(h *hand, o *operation[K, V]) (found bool) {
+	var buffer [4 * bucketSlots]*entry[K, V]
+	for shardsLeft := len(c.dict.shards) + 1; h.owed > 0; {
+		drawn, ended := c.dict.sweep(h.shard, &h.cursor, o.cfg.policy.class(), min(h.owed, 2*bucketSlots), buffer[:0])
+		for _, e := range drawn {
+			if e != o.replacing {
+				h.owed--
+				found = true
+				c.offer(h, e, c.score(h, e, o), o)
+			}
+		}
+		if ended {
+			h.shard = (h.shard + 1) & (len(c.dict.shards) - 1)
+			if shardsLeft--; shardsLeft == 0 {
+				h.owed = 0
+			}
+		}
+	}
+	return found
+}
+
+// score returns e's worth under the policy. No score depends on the moment that it was taken at
+// more than it must, since it is compared with later ones.
+func (c *Cache[K, V]) score(h *hand, e *entry[K, V], o *operation[K, V]) uint64 {
+	cfg := o.cfg
+	field := cfg.field(e.loadMeta())
+	switch cfg.policy {
+	case Adaptive:
+		return c.adaptiveScore(h.learner.Sample(field, c.recency.now()), e, cfg)
+	case AllKeysLFU, VolatileLFU:
+		return 1 + uint64(cfg.decayed(field, minuteOf(o.now)))
+	case AllKeysRandom, VolatileRandom:
+		return h.random.Uint64() | 1
+	case VolatileTTL, NoEviction:
+		return uint64(e.deadline()) ^ 1<<63
+	}
+	// The stamp is the low bits of a tick that is not in the future.
+	tick := c.recency.tick.Load() + uint64(fieldMask) + 1
+	return tick - uint64((uint32(tick)-field)&fieldMask)
+}
+
+func (c *Cache[K, V]) offer(h *hand, e *entry[K, V], score uint64, o *operation[K, V]) {
+	if o.now >= e.deadline() && !o.cfg.passiveExpiry {
+		score = expiredScore
+	} else if o.cfg.policy == NoEviction {
+		return
+	}
+	if h.pool.admits(score) {
+		h.pool.offer(candidate{score, e.hash, witness(e, score, o.cfg)})
+	}
+}
+
+// witness returns the part of e that a score rests on.
+func witness[K comparable, V any](e *entry[K, V], score uint64, cfg *config) uint32 {
+	if score == expiredScore || cfg.policy == VolatileTTL {
+		deadline := e.deadline()
+		return uint32(deadline ^ deadline>>32)
+	}
+	return e.loadMeta()
+}
+
+// evictCandidate evicts the entry that victim names, if it is still as it was when sampled.
+func (c *Cache[K, V]) evictCandidate(h *hand, victim candidate, o *operation[K, V]) bool {
+	cfg := o.cfg
+	s := c.dict.shardOf(victim.hash)
+	s.mu.Lock()
+	e, at := c.dict.locate(victim.hash, func(e *entry[K, V]) bool {
+		return witness(e, victim.score, cfg) == victim.witness && e != o.replacing && (cfg.policy.class() == allKeys || e.timed())
+	})
+	cause := Evicted
+	if e != nil && e.expire(o.now) {
+		cause = Expired
+	} else if e == nil || victim.score == expiredScore {
+		s.mu.Unlock()
+		return false
+	}
+	c.unlink(s, e, at, cause, o)
+	s.mu.Unlock()
+	if cause == Evicted && cfg.policy == Adaptive {
+		c.learnEviction(h, e, cfg)
+	}
+	return true
+}
+
+// admit returns the field of a new key, and counts it toward the cache's turnover.
+func (c *Cache[K, V]) admit(h *hand, hash uint32, o *operation[K, V]) (field uint32) {
+	if o.cfg.policy == Adaptive {
+		field = h.learner.Admit(hash, c.recency.now(), h.entries)
+	} else {
+		field = c.newField(o.cfg, o.now)
+	}
+	c.countInsert(h, o.cfg)
+	return field
+}

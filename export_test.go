@@ -1,0 +1,126 @@
+package ember
+
+import (
+	"errors"
+	"fmt"
+	"math/bits"
+
+	"github.com/ember/ember/internal/keyhash"
+)
+
+// CollideAllHashes gives every key the same hash. Call it before the first write.
+func (c *Cache[K, V]) CollideAllHashes() { c.hasher = keyhash.Colliding[K]() }
+
+// CheckInvariants validates the whole structure. No call may be in progress, and no cleared table
+// may be waiting in the queue.
+func (c *Cache[K, V]) CheckInvariants() error {
+	// A background run holds credit for a moment, so keep it from starting.
+	b := &c.background
+	b.mu.Lock()
+	for b.running {
+		b.ended.Wait()
+	}
+	b.running = true
+	b.mu.Unlock()
+	defer b.end(0)
+
+	var audit audit[K, V]
+	audit.tags = map[*tag]int{}
+	for i := range c.dict.shards {
+		audit.shard(c, &c.dict.shards[i])
+	}
+	var tagBytes int64
+	for t, links := range audit.tags {
+		tagBytes += tagCost(t.name)
+		listed := 0
+		for link := t.first; link != nil; link = link.next {
+			listed++
+		}
+		audit.equal("links of tag "+t.name, int64(listed), int64(links))
+		audit.require(t.stripe.byName[t.name] == t, "tag %q is not registered", t.name)
+	}
+	audit.equal("tag bytes", c.tags.bytes.Load(), tagBytes)
+	audit.equal("table bytes", c.budget.tableBytes.Load(), audit.tableBytes)
+	audit.equal("absences", c.budget.absences.Load(), audit.absences)
+	audit.equal("entries in the budget", c.budget.entries.Load(), audit.used.entries)
+	audit.equal("bytes in the budget", c.budget.bytes.Load(), audit.used.bytes+audit.tableBytes+tagBytes+c.model.HistoryBytes())
+	return errors.Join(audit.problems...)
+}
+
+type audit[K comparable, V any] struct {
+	problems             []error
+	used                 room
+	tableBytes, absences int64
+	tags                 map[*tag]int
+}
+
+func (a *audit[K, V]) require(ok bool, format string, args ...any) {
+	if !ok {
+		a.problems = append(a.problems, fmt.Errorf(format, args...))
+	}
+}
+
+func (a *audit[K, V]) equal(what string, recorded, found int64) {
+	if recorded != found {
+		a.require(false, "%s: recorded %d, found %d", what, recorded, found)
+	}
+}
+
+func (a *audit[K, V]) shard(c *Cache[K, V], s *shard[K, V]) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	var count, timed, bytes, tables int64
+	for t := s.table.Load(); t != nil; t = t.next.Load() {
+		tables++
+		a.tableBytes += t.cost
+		for home := range t.buckets {
+			chain := a.chain(t, home)
+			a.require(len(chain) == 0 || tables == 2 || home >= s.migrated, "an entry is behind the rehash cursor")
+			for _, e := range chain {
+				shard, position := c.dict.split(e.hash)
+				a.require(e.hash == c.hasher.Hash(e.key) && int(shard) == s.index && t.home(position) == home, "an entry is in the wrong chain")
+				a.require(c.dict.find(e.hash, e.key) == e, "an entry is hidden or doubled")
+				count++
+				bytes += c.cost(e)
+				if e.timed() {
+					timed++
+				}
+				if !e.present() {
+					a.absences++
+				}
+				for i := range e.tags() {
+					a.tags[e.tags()[i].tag]++
+				}
+			}
+		}
+	}
+	for e, h := range s.holds {
+		a.require(h.leases > 0 && c.dict.find(e.hash, e.key) == e, "a hold outlived its leases or its entry")
+	}
+	a.require(tables <= 2, "a shard has more than two tables")
+	a.equal("a shard's count", int64(s.count), count)
+	a.equal("a shard's timed count", int64(s.timed), timed)
+	a.equal("a shard's bytes", s.bytes, bytes)
+	a.used.entries += count
+	a.used.bytes += bytes
+}
+
+func (a *audit[K, V]) chain(t *table[K, V], home int) (entries []*entry[K, V]) {
+	anyTimed := false
+	for b := &t.buckets[home]; b != nil; b = b.next.Load() {
+		var want uint64
+		for slot := range b.slots {
+			if e := b.slots[slot].Load(); e != nil {
+				entries = append(entries, e)
+				want |= uint64(uint8(e.hash))<<(8*slot) | 1<<usedShift<<slot
+				if e.timed() {
+					want, anyTimed = want|1<<timedShift<<slot, true
+				}
+			}
+		}
+		a.require(b.control.Load() == want, "a control word does not match its slots")
+		a.require(bits.OnesCount64(want) > 0 || b == &t.buckets[home], "an empty overflow bucket is still linked")
+	}
+	a.require(anyTimed == (t.timed[home/64].Load()>>(home%64)&1 == 1), "the index of timed keys is wrong")
+	return entries
+}

@@ -1,0 +1,337 @@
+package ember
+
+// A load is one call of a loader, and a flight is one key's part in it. A key's flight is
+// registered in its shard, under the shard's lock, and callers that miss the key join it.
+//
+// Every write or removal of the key ends the registration. The flight still gives its result to
+// those who already wait, but cannot store it, and later callers start another.
+//
+// Tags that the loader returns cannot be known in advance, so a flight is checked against the log
+// of deleted tags when it stores its result, and so is each caller that joined it after a deletion.
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"runtime/debug"
+	"sync/atomic"
+	"time"
+
+	"github.com/ember/ember/internal/loadctx"
+)
+
+type loadCounters struct {
+	failures, refreshes, refreshFailures atomic.Uint64
+	refreshing                           atomic.Int32 // background loads running now
+}
+
+// A loader is one of the three forms of function that callers pass.
+type loader[K comparable, V any] struct {
+	plain  func(context.Context, K) (V, error)
+	result func(context.Context, K) (Result[V], error)
+	many   func(context.Context, []K) (map[K]V, error)
+}
+
+type load[K comparable, V any] struct {
+	ctx        loadctx.Context
+	loader     loader[K, V]
+	terms      terms
+	since      *tagDeletion
+	background bool
+	first      flight[K, V] // in the same allocation, since most loads have no other
+	others     []*flight[K, V]
+	started    bool // first is in use
+	// notices wait until every flight has landed, so that a listener cannot come to wait for one.
+	notices []notice[K, V]
+}
+
+type flight[K comparable, V any] struct {
+	load      *load[K, V]
+	key       K
+	hash      uint32
+	inherited []string // the tags of the entry that it refreshes
+
+	// Set under the shard's lock, while the flight is registered.
+	done chan struct{} // made for the first waiter
+	hold *hold[K, V]   // for callers that want a lease
+
+	// Set before done is closed.
+	landed  bool
+	crashed *PanicError
+	value   V
+	err     error
+	tags    []string
+}
+
+func (c *Cache[K, V]) newLoad(ctx context.Context, loader loader[K, V], given terms) *load[K, V] {
+	l := &load[K, V]{loader: loader, terms: given, since: c.tags.latest.Load()}
+	l.ctx.Init(ctx, c.config.Load().loadTimeout)
+	return l
+}
+
+func (l *load[K, V]) flights(yield func(*flight[K, V]) bool) {
+	if !l.started || !yield(&l.first) {
+		return
+	}
+	for _, f := range l.others {
+		if !yield(f) {
+			return
+		}
+	}
+}
+
+func (l *load[K, V]) postpone(o *operation[K, V]) { l.notices = o.takeNotices(l.notices) }
+
+// startFlight registers a flight of l for key. current is the live entry that it refreshes, if any.
+func (s *shard[K, V]) startFlight(l *load[K, V], hash uint32, key K, current *entry[K, V]) *flight[K, V] {
+	f := &l.first
+	if l.started {
+		f = new(flight[K, V])
+		l.others = append(l.others, f)
+	}
+	l.started = true
+	f.load, f.key, f.hash, f.inherited = l, key, hash, tagNames(current.liveTags())
+	if s.flights == nil {
+		s.flights = make(map[K]*flight[K, V])
+	}
+	s.flights[key] = f
+	s.manyFlights = s.manyFlights || len(s.flights) > smallMap
+	s.loads++
+	return f
+}
+
+// endFlight ends the registration of key's flight, if it has one.
+func (s *shard[K, V]) endFlight(key K) {
+	if len(s.flights) == 0 {
+		return
+	}
+	if delete(s.flights, key); len(s.flights) == 0 && s.manyFlights {
+		s.flights, s.manyFlights = nil, false
+	}
+}
+
+// joinable returns key's flight if its result is still of use to a new caller.
+func (s *shard[K, V]) joinable(key K) *flight[K, V] {
+	f := s.flights[key]
+	if f == nil || f.load.ctx.Left() <= 0 || f.load.since.covers(f.load.terms.tags, nil) || f.load.since.covers(f.inherited, nil) {
+		return nil
+	}
+	return f
+}
+
+// handOverHold ties the leases that f's callers asked for to the entry that it stored. f may be nil.
+func (f *flight[K, V]) handOverHold(s *shard[K, V], e *entry[K, V]) {
+	if f != nil && f.hold != nil && f.hold.leases > 0 && e.present() {
+		s.putHold(f.hold, e)
+	}
+}
+
+func cancelRefreshes[K comparable, V any](flights map[K]*flight[K, V]) {
+	for _, f := range flights {
+		if f.load.background {
+			f.load.ctx.Cancel()
+		}
+	}
+}
+
+// fly runs l's loader and lands every flight, whatever the loader does.
+// A panic goes on up this goroutine's stack if inline, and otherwise is logged.
+func (c *Cache[K, V]) fly(l *load[K, V], inline bool) {
+	returned := false
+	defer func() {
+		var problem any
+		if !returned {
+			problem = recover()
+			c.crash(l, &PanicError{Value: problem, Stack: debug.Stack()}, inline)
+		}
+		l.ctx.Cancel()
+		if len(l.notices) != 0 {
+			c.runInline(&job[K, V]{notices: l.notices})
+		}
+		if problem != nil && inline {
+			panic(problem)
+		}
+	}()
+	switch f := &l.first; {
+	case l.loader.plain != nil:
+		value, err := l.loader.plain(&l.ctx, f.key)
+		c.land(f, &Result[V]{Value: value}, err)
+	case l.loader.result != nil:
+		result, err := l.loader.result(&l.ctx, f.key)
+		c.land(f, &result, err)
+	default:
+		c.flyMany(l)
+	}
+	returned = true
+}
+
+func (c *Cache[K, V]) crash(l *load[K, V], problem *PanicError, inline bool) {
+	if !inline && !l.background { // a refresh's failure is logged anyway
+		c.config.Load().log().Error("ember: a loader panicked", "panic", problem.Value, "stack", string(problem.Stack))
+	}
+	for f := range l.flights {
+		if !f.landed {
+			f.crashed = problem
+			c.fail(f, problem)
+		}
+	}
+}
+
+func (c *Cache[K, V]) flyMany(l *load[K, V]) {
+	keys := make([]K, 0, 1+len(l.others))
+	for f := range l.flights {
+		keys = append(keys, f.key)
+	}
+	values, err := l.loader.many(&l.ctx, keys)
+	used := 0
+	for f := range l.flights {
+		value, found := values[f.key]
+		switch {
+		case errors.Is(err, ErrNotFound):
+			// A batch says "not found" by leaving a key out. Callers must not take its failure for that.
+			c.fail(f, errors.New("ember: the batch loader failed: "+err.Error()))
+		case err != nil:
+			c.fail(f, err)
+		case found:
+			used++
+			c.land(f, &Result[V]{Value: value}, nil)
+		default:
+			c.land(f, &Result[V]{}, ErrNotFound)
+		}
+	}
+	if c.listener == nil || used == len(values) {
+		return
+	}
+	asked := make(map[K]bool, len(keys))
+	for f := range l.flights {
+		asked[f.key] = err == nil
+	}
+	for key, value := range values {
+		if !asked[key] {
+			c.reject(l, key, value, nil)
+		}
+	}
+}
+
+// land stores what the loader returned for f, if f is still registered, and wakes its waiters.
+func (c *Cache[K, V]) land(f *flight[K, V], result *Result[V], err error) {
+	absent := err != nil && errors.Is(err, ErrNotFound)
+	if err != nil && !absent {
+		c.fail(f, err)
+		return
+	}
+	w := write[K, V]{key: f.key, hash: f.hash, terms: f.load.terms, absent: absent, flight: f}
+	problem := w.terms.add(result.options(nil), c.clock)
+	if !w.terms.tagged {
+		w.terms.tags = f.inherited
+	}
+	f.tags = w.terms.tags
+	keep := !result.NoStore
+	if absent {
+		ttl := c.config.Load().negativeTTL
+		keep = keep && ttl > 0
+		w.terms = terms{expiry: ttlOption, limit: int64(ttl), tags: f.tags}
+	} else {
+		w.value = result.Value
+	}
+	stored := false
+	if keep && problem == nil {
+		stored, problem = c.store(&w)
+	}
+	// The caller has its value whether or not there was room, but must learn of a mistake of its own.
+	if problem != nil && !errors.Is(problem, ErrOutOfMemory) && !errors.Is(problem, ErrTooLarge) && !errors.Is(problem, ErrClosed) {
+		c.reject(f.load, f.key, w.value, f)
+		c.fail(f, problem)
+		return
+	}
+	if !stored {
+		c.abandon(f, true)
+		if !absent {
+			c.reject(f.load, f.key, w.value, f)
+		}
+	}
+	f.wake(w.value, err)
+}
+
+// abandon ends the registration of a flight that stores nothing. If the source has answered, it also
+// removes the value that f was to refresh, which is now known to be out of date.
+func (c *Cache[K, V]) abandon(f *flight[K, V], answered bool) {
+	o := c.begin()
+	s := c.dict.shardOf(f.hash)
+	s.mu.Lock()
+	if s.flights[f.key] == f {
+		s.endFlight(f.key)
+		if e, at := c.dict.locateKey(f.hash, f.key); e != nil && answered {
+			c.unlink(s, e, at, e.causeOr(Deleted, o.now), &o)
+		}
+	}
+	s.mu.Unlock()
+	if answered {
+		f.load.postpone(&o)
+		c.settle(&o)
+	}
+}
+
+// reject reports a loaded value that was not stored, after the leases on f if there are any.
+func (c *Cache[K, V]) reject(l *load[K, V], key K, value V, f *flight[K, V]) {
+	if c.listener == nil {
+		return
+	}
+	e := &entry[K, V]{key: key, value: value, hash: c.hasher.Hash(key)}
+	if c.meter.heavy(e) {
+		e.meta = flagHeavy
+	}
+	// A loader may return the very object that the cache holds, or that abandon just removed.
+	if current := c.dict.find(e.hash, key); current.present() && c.meter.sameObject(current, e) {
+		return
+	}
+	if last := len(l.notices) - 1; last >= 0 && l.notices[last].entry.key == key && c.meter.sameObject(l.notices[last].entry, e) {
+		return
+	}
+	o := c.begin()
+	n := o.noticeOf(e, Rejected)
+	s := c.dict.shardOf(e.hash)
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if f == nil || !c.leaveHeld(f.hold, n) {
+		l.notices = append(l.notices, n)
+	}
+}
+
+func (c *Cache[K, V]) fail(f *flight[K, V], err error) {
+	c.loads.failures.Add(1)
+	if f.load.background {
+		c.loads.refreshFailures.Add(1)
+	}
+	c.abandon(f, false)
+	var none V
+	f.wake(none, err)
+}
+
+// wake publishes the result of a flight that is no longer registered.
+func (f *flight[K, V]) wake(value V, err error) {
+	f.value, f.err, f.landed = value, err, true
+	if f.done != nil {
+		close(f.done)
+	}
+}
+
+// await waits for f to land, and returns an error if ctx or the load's time ends first.
+func (c *Cache[K, V]) await(ctx context.Context, f *flight[K, V]) error {
+	select {
+	case <-f.done:
+		return nil
+	default:
+	}
+	timer := time.NewTimer(f.load.ctx.Left())
+	defer timer.Stop()
+	select {
+	case <-f.done:
+		return nil
+	case <-ctx.Done():
+		return ctx.Err()
+	case <-timer.C:
+		c.abandon(f, false)
+		return fmt.Errorf("ember: the loader did not return in time; see WithLoadTimeout: %w", context.DeadlineExceeded)
+	}
+}

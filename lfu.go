@@ -1,0 +1,127 @@
+package ember
+
+// Each entry has a 24-bit field for eviction, in one of three formats:
+//
+//	recency    the tick of the last use (recency.go)
+//	frequency  the minute of the last use in 16 bits, above an 8-bit logarithmic counter
+//	adaptive   a class above a 16-bit tick (internal/adaptive)
+//
+// The entry also records the format. After a change of policy, a field in another format is read
+// as that of an entry made at the moment of the change, until its next use rewrites it.
+//
+// Readers store the field without a lock, and only when it changes. Of two racing uses, one may be lost.
+
+import (
+	"sync/atomic"
+	"time"
+
+	"github.com/ember/ember/internal/adaptive"
+)
+
+type fieldFormat uint32
+
+const (
+	recencyField fieldFormat = iota << 24
+	frequencyField
+	adaptiveField
+)
+
+const (
+	initialFrequency = 5 // so that a new key is not the first to go
+	maxFrequency     = 255
+	minuteMask       = 1<<16 - 1
+)
+
+// field returns the field in meta as the current policy should read it.
+func (cfg *config) field(meta uint32) uint32 {
+	if fieldFormat(meta&formatMask) != cfg.policy.format() {
+		return cfg.inherited
+	}
+	return meta & fieldMask
+}
+
+// newField returns the field of an entry with no past. Only LFU needs now.
+func (c *Cache[K, V]) newField(cfg *config, now int64) uint32 {
+	switch cfg.policy.format() {
+	case frequencyField:
+		return minuteOf(now)<<8 | initialFrequency
+	case adaptiveField:
+		return adaptive.Field(0, c.recency.now())
+	}
+	return c.recency.now() & fieldMask
+}
+
+// usedField returns e's field after one more use. It may read the clock.
+func (c *Cache[K, V]) usedField(cfg *config, e *entry[K, V]) uint32 {
+	field := cfg.field(e.loadMeta())
+	if cfg.policy.format() == frequencyField {
+		minute := minuteOf(c.clock.Now())
+		return minute<<8 | incremented(cfg.decayed(field, minute), cfg.logFactor, c.random(cfg))
+	}
+	c.keepTime(cfg)
+	tick := c.recency.now()
+	switch {
+	case cfg.policy != Adaptive:
+		return tick & fieldMask
+	case (field^tick)&adaptiveStampMask == 0:
+		return field
+	}
+	return c.model.Hit(field, tick, e.hash)
+}
+
+// touch records a read of e.
+func (c *Cache[K, V]) touch(e *entry[K, V]) {
+	cfg := c.config.Load()
+	if cfg.policy.ignoresReads() {
+		return
+	}
+	meta := e.loadMeta()
+	if used := cfg.withField(meta, c.usedField(cfg, e)); used != meta {
+		atomic.StoreUint32(&e.meta, used)
+	}
+}
+
+func (cfg *config) withField(meta, field uint32) uint32 {
+	return meta&^(formatMask|fieldMask) | uint32(cfg.policy.format()) | field&fieldMask
+}
+
+// usage returns what e's field says of its idle time and frequency.
+func (c *Cache[K, V]) usage(cfg *config, e *entry[K, V], now int64) (idle time.Duration, frequency int) {
+	field := cfg.field(e.loadMeta())
+	switch cfg.policy.format() {
+	case frequencyField:
+		minute := minuteOf(now)
+		return time.Duration(idleMinutes(field, minute)) * time.Minute, int(cfg.decayed(field, minute))
+	case adaptiveField:
+		return c.recency.timeSince(field, adaptiveStampMask, now), adaptive.Uses(field)
+	}
+	return c.recency.timeSince(field, fieldMask, now), 0
+}
+
+func minuteOf(now int64) uint32 {
+	minutes := now / int64(time.Minute)
+	if now%int64(time.Minute) < 0 {
+		minutes--
+	}
+	return uint32(minutes) & minuteMask
+}
+
+func idleMinutes(field, minute uint32) uint32 { return (minute - field>>8) & minuteMask }
+
+// decayed returns the counter in field, less one for each decay time since its last use.
+func (cfg *config) decayed(field, minute uint32) uint32 {
+	counter := field & maxFrequency
+	if cfg.decayMinutes == 0 {
+		return counter
+	}
+	return counter - uint32(min(int64(idleMinutes(field, minute))/cfg.decayMinutes, int64(counter)))
+}
+
+// incremented adds one to counter with a probability that falls as it grows.
+func incremented(counter uint32, logFactor int, random uint64) uint32 {
+	odds := uint64(max(counter, initialFrequency)-initialFrequency)*uint64(logFactor) + 1
+	if counter < maxFrequency && random%odds == 0 {
+		return counter + 1
+	}
+	return counter
+}

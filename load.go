@@ -1,0 +1,297 @@
+package ember
+
+import (
+	"context"
+	"errors"
+	"time"
+)
+
+// A Result is what a loader passed to [Cache.GetOrLoadResult] returns.
+// Its fields, where they are set, add to or override the call's options.
+type Result[V any] struct {
+	Value    V
+	TTL      time.Duration // as the TTL option
+	ExpireAt time.Time     // as the ExpireAt option; set at most one of the two
+	Tags     []string      // added to the call's tags; they also apply to a cached ErrNotFound
+	Size     int64         // as the Size option
+	NoStore  bool          // give Value to the callers that wait, and do not cache it
+}
+
+func (r *Result[V]) options(buffer []SetOption) []SetOption {
+	if r.TTL != 0 {
+		buffer = append(buffer, TTL(r.TTL))
+	}
+	if !r.ExpireAt.IsZero() {
+		buffer = append(buffer, ExpireAt(r.ExpireAt))
+	}
+	if len(r.Tags) != 0 {
+		buffer = append(buffer, Tags(r.Tags...))
+	}
+	if r.Size != 0 {
+		buffer = append(buffer, Size(r.Size))
+	}
+	return buffer
+}
+
+// GetOrLoad returns key's value, calling load to make and store it if it is missing. Concurrent
+// callers share one load for each key, and a write or removal of the key meanwhile wins over it.
+//
+// load's context has ctx's values and the deadline of [WithLoadTimeout], but is not cancelled with
+// ctx: a caller whose ctx ends returns at once, and the load goes on for the others. If ctx cannot
+// be cancelled, load runs on the caller's goroutine, which then depends on load to heed the deadline.
+//
+// Errors are returned to all who wait, and not cached, except [ErrNotFound] under [WithNegativeTTL].
+// If load panics, so does the caller that started it; the others get a [PanicError]. A value for
+// which there is no room is returned all the same.
+func (c *Cache[K, V]) GetOrLoad(ctx context.Context, key K, load func(context.Context, K) (V, error), opts ...SetOption) (V, error) {
+	e, now := c.use(key)
+	if e != nil && !e.has(flagExtras) {
+		return e.value, nil
+	}
+	lease, err := c.serve(ctx, key, e, now, &request[K, V]{loader: loader[K, V]{plain: load}}, opts)
+	return lease.value, err
+}
+
+// GetOrLoadResult is [Cache.GetOrLoad] for a loader that chooses its value's TTL, tags or size, or not to store it.
+func (c *Cache[K, V]) GetOrLoadResult(ctx context.Context, key K, load func(context.Context, K) (Result[V], error), opts ...SetOption) (V, error) {
+	e, now := c.use(key)
+	lease, err := c.serve(ctx, key, e, now, &request[K, V]{loader: loader[K, V]{result: load}}, opts)
+	return lease.value, err
+}
+
+// AcquireOrLoad is [Cache.GetOrLoad] that also takes a lease on the value, whether or not it was stored.
+func (c *Cache[K, V]) AcquireOrLoad(ctx context.Context, key K, load func(context.Context, K) (V, error), opts ...SetOption) (Lease[V], error) {
+	e, now := c.use(key)
+	return c.serve(ctx, key, e, now, &request[K, V]{loader: loader[K, V]{plain: load}, lease: c.listener != nil}, opts)
+}
+
+// Refresh loads key even if it is present, or joins a load that is in flight, and returns the result.
+// Readers get the old value meanwhile, and it stays if load fails; [ErrNotFound] removes it.
+// The new value has a fresh deadline, and the old one's tags unless opts give others.
+func (c *Cache[K, V]) Refresh(ctx context.Context, key K, load func(context.Context, K) (V, error), opts ...SetOption) (V, error) {
+	lease, err := c.fetch(ctx, key, &request[K, V]{loader: loader[K, V]{plain: load}, force: true}, opts)
+	return lease.value, err
+}
+
+// A request is what one caller wants of a load.
+type request[K comparable, V any] struct {
+	loader loader[K, V]
+	lease  bool
+	force  bool // load even if the key is present
+
+	terms terms
+	load  *load[K, V] // its own, made for its first flight
+}
+
+// A seat is one caller's place in a flight, or else the entry that made a flight needless.
+type seat[K comparable, V any] struct {
+	entry  *entry[K, V]
+	flight *flight[K, V]
+	own    bool
+	joined *tagDeletion
+	ticket *ticket
+}
+
+// serve answers from e, which use returned at now, and loads if it cannot.
+func (c *Cache[K, V]) serve(ctx context.Context, key K, e *entry[K, V], now int64, r *request[K, V], opts []SetOption) (Lease[V], error) {
+	if e != nil {
+		if c.claimRefresh(e, now) {
+			c.refresh(ctx, r.loader, opts, e)
+		}
+		if lease, ok, err := c.answer(e, r); ok {
+			return lease, err
+		}
+	}
+	return c.fetch(ctx, key, r, opts)
+}
+
+// answer returns what e says. It fails if r wants a lease and e has just left.
+func (c *Cache[K, V]) answer(e *entry[K, V], r *request[K, V]) (lease Lease[V], ok bool, err error) {
+	switch {
+	case !e.present():
+		return lease, true, ErrNotFound
+	case r.lease:
+		lease, ok = c.lease(e)
+		return lease, ok, nil
+	}
+	return Lease[V]{value: e.value}, true, nil
+}
+
+// prepare checks what a request needs before its first flight.
+func (c *Cache[K, V]) prepare(ctx context.Context, r *request[K, V], opts []SetOption) error {
+	if r.loader.plain == nil && r.loader.result == nil && r.loader.many == nil {
+		return errors.New("ember: the loader is nil")
+	}
+	if err := ctx.Err(); err != nil {
+		return err
+	}
+	return r.terms.add(opts, c.clock)
+}
+
+func (c *Cache[K, V]) fetch(ctx context.Context, key K, r *request[K, V], opts []SetOption) (Lease[V], error) {
+	if err := c.prepare(ctx, r, opts); err != nil {
+		return Lease[V]{}, err
+	}
+	for {
+		seat, err := c.board(ctx, key, r)
+		if err != nil {
+			return Lease[V]{}, err
+		}
+		if seat.entry != nil {
+			if lease, ok, err := c.answer(seat.entry, r); ok {
+				return lease, err
+			}
+			continue
+		}
+		c.takeOff(ctx, r)
+		if lease, ok, err := c.collect(ctx, seat); ok {
+			return lease, err
+		}
+	}
+}
+
+// board joins key's flight or adds one to r's load, unless key turns out to be present.
+// It runs no listener once r has a flight, since a listener could come to wait for that.
+func (c *Cache[K, V]) board(ctx context.Context, key K, r *request[K, V]) (seat[K, V], error) {
+	hash := c.hasher.Hash(key)
+	if !c.hasher.Findable(key) {
+		return seat[K, V]{}, ErrInvalidKey
+	}
+	o := c.begin()
+	c.readClockIfNeeded(&o)
+	if r.load == nil {
+		r.load = c.newLoad(ctx, r.loader, r.terms)
+	}
+	s := c.dict.shardOf(hash)
+	s.mu.Lock()
+	current := c.dict.find(hash, key)
+	if current != nil && current.causeOr(unreported, o.now) != unreported {
+		current = nil
+	}
+	if closed := c.config.Load().closed; closed || current != nil && !r.force {
+		s.mu.Unlock()
+		if closed {
+			return seat[K, V]{}, ErrClosed
+		}
+		return seat[K, V]{entry: current}, nil
+	}
+	taken := seat[K, V]{joined: c.tags.latest.Load(), flight: s.joinable(key)}
+	if taken.flight == nil {
+		taken.flight = s.startFlight(r.load, hash, key, current)
+	}
+	f := taken.flight
+	taken.own = f.load == r.load
+	if f.done == nil && (!taken.own || ctx.Done() != nil) {
+		f.done = make(chan struct{})
+	}
+	if r.lease {
+		if f.hold == nil {
+			f.hold = &hold[K, V]{cache: c, shard: s}
+		}
+		f.hold.leases++
+		taken.ticket = &ticket{hold: f.hold}
+	}
+	s.mu.Unlock()
+	return taken, nil
+}
+
+// takeOff runs r's load, if it has any flight.
+func (c *Cache[K, V]) takeOff(ctx context.Context, r *request[K, V]) {
+	l := r.load
+	r.load = nil
+	switch {
+	case l == nil || !l.started:
+	case ctx.Done() == nil:
+		c.fly(l, true)
+	default:
+		go c.fly(l, false)
+	}
+}
+
+// collect returns the result of a seat's flight. It fails if the caller must load again, because
+// it came after the deletion of a tag that the result turned out to have.
+func (c *Cache[K, V]) collect(ctx context.Context, seat seat[K, V]) (lease Lease[V], ok bool, err error) {
+	f := seat.flight
+	if !seat.own && f.load.ctx.Encloses(ctx) {
+		err = ErrLoadCycle
+	} else if !seat.own || ctx.Done() != nil {
+		err = c.await(ctx, f)
+	}
+	lease.ticket = seat.ticket
+	if err != nil {
+		lease.Release()
+		return Lease[V]{}, true, err
+	}
+	if ok = seat.own || !f.load.since.covers(f.tags, seat.joined); ok && f.err == nil {
+		lease.value = f.value
+		return lease, true, nil
+	}
+	lease.Release()
+	if seat.own && f.crashed != nil && f.crashed.Value != nil {
+		panic(f.crashed.Value)
+	}
+	return Lease[V]{}, ok, f.err
+}
+
+// GetOrLoadMany returns the values of keys, calling load once for those that are missing and that
+// nobody is loading already. A key that load leaves out of its map is not found: it is left out of
+// the result too, and remembered under [WithNegativeTTL]. Otherwise the rules are those of
+// [Cache.GetOrLoad]. With an error it also returns the values that it did get.
+func (c *Cache[K, V]) GetOrLoadMany(ctx context.Context, keys []K, load func(context.Context, []K) (map[K]V, error), opts ...SetOption) (map[K]V, error) {
+	r := &request[K, V]{loader: loader[K, V]{many: load}}
+	values := make(map[K]V, len(keys))
+	var missing []K
+	var stale []*entry[K, V]
+	for _, key := range keys {
+		e, now := c.use(key)
+		if e == nil {
+			missing = append(missing, key)
+		} else if e.present() {
+			values[key] = e.value
+			if c.claimRefresh(e, now) {
+				stale = append(stale, e)
+			}
+		}
+	}
+	if len(stale) != 0 {
+		c.refresh(ctx, r.loader, opts, stale...)
+	}
+	if len(missing) == 0 {
+		return values, nil
+	}
+	err := c.prepare(ctx, r, opts)
+	for err == nil && len(missing) != 0 {
+		missing, err = c.fetchMany(ctx, missing, r, values)
+	}
+	return values, err
+}
+
+// fetchMany adds the values of keys to values, and returns the keys that must be loaded again.
+func (c *Cache[K, V]) fetchMany(ctx context.Context, keys []K, r *request[K, V], values map[K]V) (again []K, firstErr error) {
+	seats := make([]seat[K, V], 0, len(keys))
+	for _, key := range keys {
+		seat, err := c.board(ctx, key, r)
+		if err != nil {
+			firstErr = err
+			break
+		}
+		if seat.flight != nil {
+			seats = append(seats, seat)
+		} else if seat.entry.present() {
+			values[key] = seat.entry.value
+		}
+	}
+	// Its own load goes before any waiting, so that overlapping batches cannot wait for each other.
+	c.takeOff(ctx, r)
+	for _, seat := range seats {
+		switch lease, ok, err := c.collect(ctx, seat); {
+		case !ok:
+			again = append(again, seat.flight.key)
+		case err == nil:
+			values[seat.flight.key] = lease.value
+		case firstErr == nil && !errors.Is(err, ErrNotFound):
+			firstErr = err
+		}
+	}
+	return again, firstErr
+}

@@ -1,0 +1,299 @@
+package ember
+
+import (
+	"errors"
+	"fmt"
+	"log/slog"
+	"time"
+)
+
+// An Option configures a cache, in [New] or later in [Cache.Configure].
+type Option struct {
+	name    string
+	onlyNew bool
+	apply   func(*config) error
+}
+
+// config is immutable once a cache uses it; Configure swaps in another.
+type config struct {
+	maxMemory, maxEntries int64 // unlimited if not set
+	policy                Policy
+	samples               int
+	logFactor             int
+	decayMinutes          int64
+	tenacity              int
+
+	ttl, idle     time.Duration
+	jitter        float64
+	hz            int
+	effort        int
+	passiveExpiry bool
+	coarseness    time.Duration
+	clock         func() time.Time
+
+	refreshAfter, negativeTTL, loadTimeout time.Duration
+
+	lazyFree LazyFree
+	stats    bool
+	seeded   bool
+	seed     uint64
+	logger   *slog.Logger
+	schema   uint64
+
+	// Options are not generic, so these have types that only New can check.
+	sizer, listener, keyCodec, valueCodec any
+
+	// What follows is derived from the above.
+	measures  bool   // writes measure keys and values
+	baseFlags uint32 // the least shape of a new entry
+	inherited uint32 // the field that stands for one written under another policy
+	closed    bool
+}
+
+func defaultConfig() config {
+	return config{
+		maxMemory: unlimited, maxEntries: unlimited,
+		samples: 5, logFactor: 10, decayMinutes: 1, tenacity: 10,
+		hz: 10, effort: 1, loadTimeout: time.Minute,
+		lazyFree: LazyFree{Eviction: true, Expire: true, ServerDel: true, UserDel: true, UserFlush: true},
+	}
+}
+
+func (cfg *config) apply(opts []Option, live bool) error {
+	for i, opt := range opts {
+		switch {
+		case opt.apply == nil:
+			return fmt.Errorf("ember: option %d is the zero Option; use a With function", i+1)
+		case live && opt.onlyNew:
+			return fmt.Errorf("ember: %s cannot change on a live cache; pass it to New", opt.name)
+		}
+		if err := opt.apply(cfg); err != nil {
+			return fmt.Errorf("ember: %s: %w", opt.name, err)
+		}
+	}
+	if cfg.refreshAfter > 0 && cfg.ttl > 0 && cfg.refreshAfter >= cfg.ttl {
+		return fmt.Errorf("ember: WithRefreshAfter: %v is not shorter than WithTTL's %v, so nothing would be refreshed", cfg.refreshAfter, cfg.ttl)
+	}
+	return nil
+}
+
+func (cfg *config) log() *slog.Logger {
+	if cfg.logger == nil {
+		return slog.Default()
+	}
+	return cfg.logger
+}
+
+// typed returns an option's argument as T, the type that this cache needs, or T's zero if it was not given.
+func typed[T any](option string, argument any) (T, error) {
+	value, ok := argument.(T)
+	if !ok && argument != nil {
+		return value, fmt.Errorf("ember: %s: got %T, but this cache needs %s", option, argument, fmt.Sprintf("%T", &value)[1:])
+	}
+	return value, nil
+}
+
+func always(name string, set func(*config)) Option {
+	return checked(name, nil, set)
+}
+
+func checked(name string, problem error, set func(*config)) Option {
+	return Option{name: name, apply: func(cfg *config) error {
+		if problem == nil {
+			set(cfg)
+		}
+		return problem
+	}}
+}
+
+func (o Option) atNewOnly() Option {
+	o.onlyNew = true
+	return o
+}
+
+func unless(ok bool, format string, value any) error {
+	if ok {
+		return nil
+	}
+	return fmt.Errorf(format, value)
+}
+
+func between(n, least, most int) error {
+	if n < least || n > most {
+		return fmt.Errorf("%d is out of range; use %d to %d", n, least, most)
+	}
+	return nil
+}
+
+func notNegative[T int | int64 | time.Duration](n T) error {
+	return unless(n >= 0, "%v is negative; use a positive value, or 0 for none", n)
+}
+
+func positive(d time.Duration) error { return unless(d > 0, "%v is not a positive duration", d) }
+
+func given(ok bool) error {
+	if ok {
+		return nil
+	}
+	return errors.New("the argument is nil")
+}
+
+func orUnlimited(limit int64) int64 {
+	if limit == 0 {
+		return unlimited
+	}
+	return limit
+}
+
+// WithMaxMemory limits the live heap of keys, values, entries, tables, tags and history to that many
+// bytes. Keys and values are measured when they are written. The default, 0, is no limit.
+func WithMaxMemory(bytes int64) Option {
+	return checked("WithMaxMemory", notNegative(bytes), func(cfg *config) { cfg.maxMemory = orUnlimited(bytes) })
+}
+
+// WithMaxEntries limits the number of entries. The default, 0, is no limit.
+func WithMaxEntries(n int) Option {
+	return checked("WithMaxEntries", notNegative(n), func(cfg *config) { cfg.maxEntries = orUnlimited(int64(n)) })
+}
+
+// WithSizer replaces automatic measuring under [WithMaxMemory]. size returns the bytes of heap that
+// a key and its value refer to; the cache adds its own overhead. It is for [New] only.
+func WithSizer[K comparable, V any](size func(K, V) int64) Option {
+	return checked("WithSizer", given(size != nil), func(cfg *config) { cfg.sizer = size }).atNewOnly()
+}
+
+// WithPolicy chooses what a full cache evicts. The default is [Adaptive].
+func WithPolicy(p Policy) Option {
+	return checked("WithPolicy", unless(p <= NoEviction, "%v is not a policy", p), func(cfg *config) { cfg.policy = p })
+}
+
+// WithSamples sets how many entries are sampled for each eviction, from 1 to 64. The default is 5.
+func WithSamples(n int) Option {
+	return checked("WithSamples", between(n, 1, maxSamples), func(cfg *config) { cfg.samples = n })
+}
+
+// WithLFULogFactor sets how slowly the LFU counter grows; at 0 it counts every use. The default is 10.
+func WithLFULogFactor(factor int) Option {
+	return checked("WithLFULogFactor", between(factor, 0, 1<<31-1), func(cfg *config) { cfg.logFactor = factor })
+}
+
+// WithLFUDecayTime sets how long a key must go unused for its LFU counter to fall by one, in whole
+// minutes. The default is one minute, and 0 turns decay off.
+func WithLFUDecayTime(d time.Duration) Option {
+	problem := unless(d >= 0 && d%time.Minute == 0, "%v is not a whole number of minutes; use a multiple of time.Minute, or 0 for no decay", d)
+	return checked("WithLFUDecayTime", problem, func(cfg *config) { cfg.decayMinutes = int64(d / time.Minute) })
+}
+
+// WithEvictionTenacity sets how long each slice of eviction after a lowered limit may run, on
+// Redis's scale of 0 to 100. The default, 10, is 500 µs; at 100 Configure does all the work at once.
+func WithEvictionTenacity(tenacity int) Option {
+	return checked("WithEvictionTenacity", between(tenacity, 0, 100), func(cfg *config) { cfg.tenacity = tenacity })
+}
+
+// WithTTL sets the time to live of writes that state none. The default, 0, is for ever.
+func WithTTL(d time.Duration) Option {
+	return checked("WithTTL", notNegative(d), func(cfg *config) { cfg.ttl = d })
+}
+
+// WithIdleTimeout makes entries expire when they have not been read or written for d. Use never
+// extends an entry past its TTL. The default, 0, is no timeout.
+func WithIdleTimeout(d time.Duration) Option {
+	return checked("WithIdleTimeout", notNegative(d), func(cfg *config) { cfg.idle = d })
+}
+
+// WithTTLJitter shortens each write's TTL by a random share of up to fraction, so that entries
+// written together do not expire together. It leaves [ExpireAt] and [Cache.Expire] alone.
+func WithTTLJitter(fraction float64) Option {
+	problem := unless(fraction >= 0 && fraction < 1, "%v is out of range; use a fraction from 0 to below 1", fraction)
+	return checked("WithTTLJitter", problem, func(cfg *config) { cfg.jitter = fraction })
+}
+
+// WithHz sets how many times a second background work runs while there is any, from 1 to 500. The default is 10.
+func WithHz(hz int) Option {
+	return checked("WithHz", between(hz, 1, 500), func(cfg *config) { cfg.hz = hz })
+}
+
+// WithExpireEffort trades CPU for fewer expired entries left in memory, from 1, the default, to 10.
+func WithExpireEffort(effort int) Option {
+	return checked("WithExpireEffort", between(effort, 1, 10), func(cfg *config) { cfg.effort = effort })
+}
+
+// WithPassiveExpiry applies the rule of a Redis replica: expired keys read as missing, but stay
+// until they are deleted, overwritten or evicted.
+func WithPassiveExpiry(on bool) Option {
+	return always("WithPassiveExpiry", func(cfg *config) { cfg.passiveExpiry = on })
+}
+
+// WithCoarseClock reads time from a copy that a timer refreshes at that resolution, of at least a
+// millisecond. Reads of entries with a TTL get faster, but may return a value that expired up to a
+// resolution ago, or longer ago right after the process was frozen. It is for [New] only.
+func WithCoarseClock(resolution time.Duration) Option {
+	problem := unless(resolution >= time.Millisecond, "%v is too fine; use 1ms or more", resolution)
+	return checked("WithCoarseClock", problem, func(cfg *config) { cfg.coarseness = resolution }).atNewOnly()
+}
+
+// WithClock makes the cache read time from now, which must be safe for concurrent use.
+// Background work and load timeouts still run on real timers. It is for [New] only.
+func WithClock(now func() time.Time) Option {
+	return checked("WithClock", given(now != nil), func(cfg *config) { cfg.clock = now }).atNewOnly()
+}
+
+// WithRefreshAfter makes a value stale d after it was written. A loading call that finds a stale
+// value returns it and reloads it in the background. The default, 0, is never.
+func WithRefreshAfter(d time.Duration) Option {
+	return checked("WithRefreshAfter", notNegative(d), func(cfg *config) { cfg.refreshAfter = d })
+}
+
+// WithNegativeTTL remembers for d that a loader returned [ErrNotFound]. The default, 0, is not at all.
+func WithNegativeTTL(d time.Duration) Option {
+	return checked("WithNegativeTTL", notNegative(d), func(cfg *config) { cfg.negativeTTL = d })
+}
+
+// WithLoadTimeout sets the deadline of a loader's context, after which nobody waits for that load. The default is one minute.
+func WithLoadTimeout(d time.Duration) Option {
+	return checked("WithLoadTimeout", positive(d), func(cfg *config) { cfg.loadTimeout = d })
+}
+
+// WithOnRemove sets a listener that is told once of each value that leaves the cache. It runs
+// outside all locks, perhaps on several goroutines at once, and may call the cache. A panic in it
+// is recovered and logged. It is for [New] only.
+func WithOnRemove[K comparable, V any](listener func(K, V, Cause)) Option {
+	return checked("WithOnRemove", given(listener != nil), func(cfg *config) { cfg.listener = listener }).atNewOnly()
+}
+
+// WithLazyFree chooses the paths on which costly values are reported in the background. All are on by default.
+func WithLazyFree(switches LazyFree) Option {
+	return always("WithLazyFree", func(cfg *config) { cfg.lazyFree = switches })
+}
+
+// WithStats counts hits and misses. The other figures of [Stats] are always kept.
+func WithStats() Option {
+	return always("WithStats", func(cfg *config) { cfg.stats = true })
+}
+
+// WithSeed makes hashing, sampling and jitter reproducible, for tests and simulations on one
+// goroutine. Keys that hold pointers or interfaces are still hashed at random. Whoever knows the
+// seed can choose keys that collide. It is for [New] only.
+func WithSeed(seed uint64) Option {
+	return always("WithSeed", func(cfg *config) { cfg.seeded, cfg.seed = true, seed }).atNewOnly()
+}
+
+// WithCodec sets how snapshots encode values. The default is [DefaultCodec]. It is for [New] only.
+func WithCodec[V any](codec Codec[V]) Option {
+	return checked("WithCodec", given(codec != nil), func(cfg *config) { cfg.valueCodec = codec }).atNewOnly()
+}
+
+// WithKeyCodec sets how snapshots encode keys. The default is [DefaultCodec]. It is for [New] only.
+func WithKeyCodec[K comparable](codec Codec[K]) Option {
+	return checked("WithKeyCodec", given(codec != nil), func(cfg *config) { cfg.keyCodec = codec }).atNewOnly()
+}
+
+// WithSchemaVersion stamps snapshots with a version of the caller's, and refuses those with another.
+func WithSchemaVersion(version uint64) Option {
+	return always("WithSchemaVersion", func(cfg *config) { cfg.schema = version })
+}
+
+// WithLogger sets where failed refreshes and recovered panics are logged. The default is [slog.Default].
+func WithLogger(logger *slog.Logger) Option {
+	return checked("WithLogger", given(logger != nil), func(cfg *config) { cfg.logger = logger })
+}

@@ -1,0 +1,77 @@
+package ember
+
+// Refresh-ahead. A loading call that finds a stale value returns it and starts a background load.
+// It first moves the entry's refresh time a little ahead, which both elects it among the readers
+// and spaces out the attempts on a source that is failing.
+
+import (
+	"context"
+	"errors"
+	"sync/atomic"
+	"time"
+
+	"github.com/ember/ember/internal/clock"
+)
+
+const (
+	// maxRefreshes bounds the background loads of one cache. Beyond it stale values are just served.
+	maxRefreshes = 32
+
+	// A failed refresh is tried again after this share of WithRefreshAfter, or this long if that is less.
+	retryShare    = 10
+	maxRetryDelay = time.Second
+)
+
+// claimRefresh reports whether e is stale and this caller should refresh it. now may be clock.Past.
+func (c *Cache[K, V]) claimRefresh(e *entry[K, V], now int64) bool {
+	refreshAt := e.refreshAt()
+	if refreshAt == clock.Never {
+		return false
+	}
+	if now == clock.Past {
+		now = c.clock.Now()
+	}
+	if now < refreshAt || c.loads.refreshing.Load() >= maxRefreshes {
+		return false
+	}
+	after := c.config.Load().refreshAfter
+	return after > 0 && atomic.CompareAndSwapInt64(&e.extras().refreshAt, refreshAt, clock.Add(now, min(after/retryShare, maxRetryDelay)))
+}
+
+// refresh starts a background load for those of the stale entries that are still current and not being loaded.
+func (c *Cache[K, V]) refresh(ctx context.Context, loader loader[K, V], opts []SetOption, stale ...*entry[K, V]) {
+	r := request[K, V]{loader: loader}
+	if err := c.prepare(context.Background(), &r, opts); err != nil {
+		c.config.Load().log().Warn("ember: a refresh could not start", "error", err)
+		return
+	}
+	l := c.newLoad(ctx, loader, r.terms)
+	l.background = true
+	if c.loads.refreshing.Add(1) <= maxRefreshes {
+		for _, e := range stale {
+			s := c.dict.shardOf(e.hash)
+			s.mu.Lock()
+			if c.dict.find(e.hash, e.key) == e && !anyDeleted(e.tags()) && s.joinable(e.key) == nil {
+				s.startFlight(l, e.hash, e.key, e)
+				c.loads.refreshes.Add(1)
+			}
+			s.mu.Unlock()
+		}
+	}
+	if !l.started {
+		c.loads.refreshing.Add(-1)
+		return
+	}
+	go func() {
+		defer c.endRefresh(l)
+		c.fly(l, false)
+	}()
+}
+
+func (c *Cache[K, V]) endRefresh(l *load[K, V]) {
+	c.loads.refreshing.Add(-1)
+	// Keys are not logged: they are often secrets.
+	if cfg, err := c.config.Load(), l.first.err; err != nil && !errors.Is(err, ErrNotFound) && !cfg.closed {
+		cfg.log().Warn("ember: a refresh failed; the old value is served until its deadline", "error", err)
+	}
+}

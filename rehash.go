@@ -1,0 +1,225 @@
+package ember
+
+// Resizing. A shard that is too full or too empty gets a second table, and its buckets move there
+// a few at a time: one with each write, and for a millisecond on each background tick.
+//
+// The second table is reserved from the budget first. If it does not fit, chains grow longer; once
+// they are too long, writers are asked to gather room for it (budget.go).
+//
+// Everything here runs under the shard's lock, except resizeInBackground.
+
+import (
+	"math"
+	"sync/atomic"
+	"time"
+	"unsafe"
+
+	"github.com/ember/ember/internal/sizeof"
+)
+
+const (
+	// Loads, in entries per bucket.
+	growLoad     = 5
+	pressingLoad = 8 // Redis's 1.618 times growLoad: growth now evicts if it must
+	shrinkLoad   = 1
+
+	maxShrink        = 8  // a table shrinks at most this many times at once
+	avoidFactor      = 4  // during a snapshot, how much further a load must go before a resize
+	shrinkSteps      = 4  // for each write while shrinking, when a chain holds about one entry
+	emptyVisits      = 10 // empty buckets that one step may pass
+	backgroundSteps  = 100
+	backgroundBudget = time.Millisecond
+)
+
+const (
+	bucketBytes      = unsafe.Sizeof(bucket[int, int]{})
+	tableHeaderBytes = unsafe.Sizeof(table[int, int]{})
+)
+
+var smallestTableCost = tableCost(1)
+
+func tableCost(buckets int) int64 {
+	return sizeof.Alloc(tableHeaderBytes, true) +
+		sizeof.Alloc(uintptr(buckets)*bucketBytes, true) +
+		max(sizeof.Alloc(uintptr(indexWords(buckets))*8, false), 8)
+}
+
+func indexWords(buckets int) int { return (buckets + 63) / 64 }
+
+func newTable[K comparable, V any](buckets int) *table[K, V] {
+	return &table[K, V]{
+		buckets: make([]bucket[K, V], buckets),
+		timed:   make([]atomic.Uint64, indexWords(buckets)),
+		cost:    tableCost(buckets),
+	}
+}
+
+// bucketsFor returns the size of table in which s should keep count entries.
+// Each shard doubles along its own series of sizes, so that evenly filled shards grow at different
+// moments and the bytes per entry of the whole dict stay level.
+func (d *dict[K, V]) bucketsFor(s *shard[K, V], count int) int {
+	size := math.Exp2(float64(s.index) / float64(len(d.shards)))
+	for int(size)*growLoad < count {
+		size *= 2
+	}
+	// Use what the allocator would round up to, but for the header that it may add.
+	return max(int(size), int((sizeof.Alloc(uintptr(size)*bucketBytes, true)-8)/int64(bucketBytes)))
+}
+
+// add links the entry of a new key into s, which has a table.
+func (c *Cache[K, V]) add(s *shard[K, V], e *entry[K, V], timed bool) {
+	t := s.table.Load()
+	if next := t.next.Load(); next != nil {
+		t = next
+	}
+	_, position := c.dict.split(e.hash)
+	t.insert(position, e, timed)
+}
+
+// afterWrite does one write's share of resizing.
+func (c *Cache[K, V]) afterWrite(s *shard[K, V], o *operation[K, V]) {
+	t := s.table.Load()
+	if n := len(t.buckets); t.next.Load() != nil || s.count > n*growLoad || s.count < n*shrinkLoad {
+		c.afterWriteSlow(s, t, o)
+	}
+}
+
+func (c *Cache[K, V]) afterWriteSlow(s *shard[K, V], t *table[K, V], o *operation[K, V]) {
+	c.background.wake()
+	if len(t.buckets) == 1 && s.count == 0 {
+		return // left to the background, or a shard that is often empty would keep making tables
+	}
+	steps, ceiling := 1, o.cfg.maxMemory
+	if s.count < len(t.buckets)*shrinkLoad {
+		steps = shrinkSteps
+	}
+	if o.reclaiming {
+		ceiling = c.budget.ceiling(o.cfg)
+	}
+	c.resize(s, steps, ceiling)
+}
+
+// resize starts a resize that is due, if its table fits under ceiling bytes, or advances one by
+// some steps. It reports whether another call would get further.
+func (c *Cache[K, V]) resize(s *shard[K, V], steps int, ceiling int64) bool {
+	t := s.table.Load()
+	switch {
+	case t == nil:
+		return false
+	case s.count == 0:
+		c.budget.release(room{bytes: c.dropTables(s)})
+		return false
+	case t.next.Load() != nil:
+		c.migrate(s, t, steps)
+		return true
+	}
+	buckets, pressing := c.resizeTarget(s, len(t.buckets))
+	if buckets == len(t.buckets) || !c.budget.reserveOverhead(tableCost(buckets), ceiling, pressing) {
+		return false
+	}
+	next := newTable[K, V](buckets)
+	c.budget.tableBytes.Add(next.cost)
+	t.next.Store(next)
+	return true
+}
+
+// resizeTarget returns the size that s's table should have, and whether that is worth evicting for.
+func (c *Cache[K, V]) resizeTarget(s *shard[K, V], buckets int) (target int, pressing bool) {
+	slack := 1
+	if c.snapshots.Load() > 0 {
+		slack = avoidFactor
+	}
+	switch {
+	case s.count > buckets*growLoad*slack:
+		return c.dict.bucketsFor(s, s.count), s.count > buckets*pressingLoad
+	case s.count == 1 && buckets <= maxShrink:
+		return 1, false
+	case s.count*slack < buckets*shrinkLoad:
+		// A quarter to spare keeps the new table from growing again at once.
+		target = max(c.dict.bucketsFor(s, s.count+s.count/4), (buckets+maxShrink-1)/maxShrink)
+		return min(target, buckets), true
+	}
+	return buckets, false
+}
+
+// migrate moves up to steps non-empty chains from t to the next table, which takes t's place after the last.
+func (c *Cache[K, V]) migrate(s *shard[K, V], t *table[K, V], steps int) {
+	next := t.next.Load()
+	var buffer [2 * bucketSlots]*entry[K, V]
+	for visits := steps * emptyVisits; steps > 0 && visits > 0 && s.migrated < len(t.buckets); s.migrated++ {
+		b := &t.buckets[s.migrated]
+		chain := b.appendChain(buffer[:0], allKeys)
+		if len(chain) == 0 {
+			visits--
+			continue
+		}
+		steps--
+		// Reading every entry before the first store lets their cache misses overlap.
+		anyTimed := false
+		for _, e := range chain {
+			anyTimed = e.timed() || anyTimed
+		}
+		for _, e := range chain {
+			_, position := c.dict.split(e.hash)
+			next.insert(position, e, anyTimed && e.timed())
+		}
+		b.empty()
+		t.indexTimed(s.migrated, false)
+	}
+	if s.migrated == len(t.buckets) {
+		s.table.Store(next)
+		s.migrated = 0
+		c.budget.tableBytes.Add(-t.cost)
+		c.budget.release(room{bytes: t.cost})
+	}
+}
+
+// empty clears a migrated chain, so that it keeps no value alive.
+func (b *bucket[K, V]) empty() {
+	for i := range b.slots {
+		if b.slots[i].Load() != nil {
+			b.slots[i].Store(nil)
+		}
+	}
+	if b.next.Load() != nil {
+		b.next.Store(nil)
+	}
+	b.control.Store(0)
+}
+
+// dropTables detaches s's tables and returns their cost, which the caller releases.
+func (c *Cache[K, V]) dropTables(s *shard[K, V]) (cost int64) {
+	for t := s.table.Swap(nil); t != nil; t = t.next.Load() {
+		cost += t.cost
+	}
+	s.migrated = 0
+	c.budget.tableBytes.Add(-cost)
+	return cost
+}
+
+// resizeInBackground spends up to backgroundBudget on resizes, and reports whether any work is left.
+func (c *Cache[K, V]) resizeInBackground(cfg *config) bool {
+	if c.snapshots.Load() > 0 {
+		return true
+	}
+	ceiling := c.budget.ceiling(cfg)
+	start := time.Now()
+	for i := range c.dict.shards {
+		s := &c.dict.shards[i]
+		for more := true; more; {
+			s.mu.Lock()
+			// With a seed, growth is left to writes, so that the layout does not depend on timing.
+			more = !(cfg.seeded && s.growing()) && c.resize(s, backgroundSteps, ceiling)
+			s.mu.Unlock()
+			if more && time.Since(start) >= backgroundBudget {
+				return true
+			}
+		}
+	}
+	return false
+}
+
+func (s *shard[K, V]) growing() bool {
+	t := s.table.Load()
+	return t != nil && s.count > len(t.buckets)*growLoad
+}

@@ -1,0 +1,162 @@
+package ember
+
+// Delete removes key, and reports whether it held a value. It also discards a load of key that is in flight.
+func (c *Cache[K, V]) Delete(key K) bool {
+	o := c.begin()
+	return c.remove(c.hasher.Hash(key), key, Deleted, &o) != nil
+}
+
+// Unlink is [Cache.Delete] that reports a costly value in the background even if [LazyFree.UserDel] is off.
+func (c *Cache[K, V]) Unlink(key K) bool {
+	o := c.begin()
+	o.deleteLazily = true
+	return c.remove(c.hasher.Hash(key), key, Deleted, &o) != nil
+}
+
+// Take removes key and hands its value to the caller, unreported, like Redis's GETDEL.
+// Of several concurrent calls, only one gets it.
+func (c *Cache[K, V]) Take(key K) (value V, ok bool) {
+	o := c.begin()
+	e := c.remove(c.hasher.Hash(key), key, unreported, &o)
+	if c.count(e); e == nil {
+		return value, false
+	}
+	return e.value, true
+}
+
+// remove deletes key and finishes o. It returns the entry if that held a live value.
+func (c *Cache[K, V]) remove(hash uint32, key K, cause Cause, o *operation[K, V]) *entry[K, V] {
+	live, _ := c.removeIf(hash, key, cause, o, func(*entry[K, V]) bool { return true })
+	return live
+}
+
+// deleteIfUnchanged deletes key if its live value is seen's, or there is none and seen is nil.
+func (c *Cache[K, V]) deleteIfUnchanged(hash uint32, key K, seen *entry[K, V]) bool {
+	o := c.begin()
+	_, done := c.removeIf(hash, key, Deleted, &o, func(live *entry[K, V]) bool { return live == seen })
+	return done
+}
+
+// removeIf is remove, if accept agrees to the live entry or to there being none. accept runs under the lock.
+func (c *Cache[K, V]) removeIf(hash uint32, key K, cause Cause, o *operation[K, V], accept func(live *entry[K, V]) bool) (live *entry[K, V], done bool) {
+	c.readClockIfNeeded(o)
+	s := c.dict.shardOf(hash)
+	s.mu.Lock()
+	e, at := c.dict.locateKey(hash, key)
+	if e != nil {
+		if gone := e.causeOr(unreported, o.now); gone != unreported {
+			cause = gone
+		} else if e.present() {
+			live = e
+		}
+	}
+	if done = accept(live); done {
+		s.endFlight(key)
+		if e != nil {
+			c.unlink(s, e, at, cause, o)
+		}
+	}
+	s.mu.Unlock()
+	c.finish(o)
+	return live, done
+}
+
+// unlink takes e out of the dict, under its shard's lock.
+func (c *Cache[K, V]) unlink(s *shard[K, V], e *entry[K, V], at place[K, V], cause Cause, o *operation[K, V]) {
+	at.remove()
+	c.retire(s, e, cause, o)
+	c.afterWrite(s, o)
+}
+
+// retire accounts for an entry that readers can no longer find: o gets its room and its notice.
+func (c *Cache[K, V]) retire(s *shard[K, V], e *entry[K, V], cause Cause, o *operation[K, V]) {
+	cost := c.cost(e)
+	s.count--
+	s.bytes -= cost
+	o.credit.entries++
+	o.credit.bytes += cost
+	if e.timed() {
+		s.timed--
+	}
+	if e.has(flagExtras) {
+		o.credit.bytes += c.tags.detach(e.extras().tags)
+		if !e.present() {
+			s.absences--
+			c.budget.absences.Add(-1)
+		}
+	}
+	switch cause {
+	case Evicted:
+		s.evicted++
+	case Expired:
+		s.expired++
+	}
+	if c.listener != nil && e.present() && !c.leaveHeld(s.takeHold(e), o.noticeOf(e, cause)) && cause != unreported {
+		o.notify(e, cause)
+	}
+}
+
+// DeleteFunc removes each entry for which match returns true, and returns how many it removed.
+// match runs outside all locks, and again if the entry changed meanwhile. Loads in flight are
+// discarded, since match cannot judge a value that has not arrived.
+func (c *Cache[K, V]) DeleteFunc(match func(K, V) bool) int {
+	for i := range c.dict.shards {
+		s := &c.dict.shards[i]
+		s.mu.Lock()
+		s.flights = nil
+		s.mu.Unlock()
+	}
+	removed := 0
+	for e := range c.entries {
+		for ; e != nil && match(e.key, e.value); e = c.lookup(e.hash, e.key) {
+			if c.deleteIfUnchanged(e.hash, e.key, e) {
+				removed++
+				break
+			}
+		}
+	}
+	return removed
+}
+
+// Clear removes every entry and discards loads in flight. It reports the values before it returns
+// if they are few or [LazyFree.UserFlush] is off, and otherwise acts as [Cache.ClearAsync].
+func (c *Cache[K, V]) Clear() {
+	lazy := c.config.Load().lazyFree.UserFlush
+	if j := c.detachAll(Cleared); lazy && j.objects > lazyFreeThreshold {
+		c.runLazily(j)
+	} else {
+		c.runInline(j)
+	}
+}
+
+// ClearAsync removes every entry in constant time, and reports the values in the background.
+func (c *Cache[K, V]) ClearAsync() { c.runLazily(c.detachAll(Cleared)) }
+
+// detachAll empties each shard in turn, and returns the job of reporting what they held.
+func (c *Cache[K, V]) detachAll(cause Cause) *job[K, V] {
+	o := c.begin()
+	c.readClockIfNeeded(&o)
+	j := &job[K, V]{cause: cause, now: o.now, cfg: o.cfg}
+	for i := range c.dict.shards {
+		s := &c.dict.shards[i]
+		s.mu.Lock()
+		flights := s.flights
+		if t := s.table.Load(); t != nil && (c.listener != nil || c.tags.used()) {
+			j.cleared = append(j.cleared, clearedShard[K, V]{shard: s, table: t, holds: s.holds})
+		}
+		freed := room{int64(s.count), s.bytes + c.dropTables(s)}
+		j.objects += int64(s.count - s.absences)
+		j.bytes += freed.bytes
+		c.budget.absences.Add(-int64(s.absences))
+		s.count, s.timed, s.absences, s.bytes, s.flights, s.holds = 0, 0, 0, 0, nil, nil
+		c.budget.release(freed)
+		s.mu.Unlock()
+		if cause == Closed {
+			cancelRefreshes(flights)
+		}
+	}
+	c.dropHistory()
+	c.budget.wanted.Store(0)
+	c.cycle.averageTTL.Store(0)
+	return j
+}

@@ -1,0 +1,86 @@
+package ember
+
+// Walks follow the hash order, which no resize changes. A cursor is the least hash not yet
+// visited, and one step visits the hashes from there to the end of a bucket. So a walk needs no
+// state in the cache, and meets each key that is present throughout exactly once.
+
+import "iter"
+
+const (
+	endOfWalk = 1 << 32
+
+	defaultScanCount = 10
+	stepsPerKey      = 10 // the most steps that Scan takes for each key asked for
+)
+
+// step appends the entries with hashes from cursor up to the next cursor, which it returns.
+// It holds the shard's lock, so that no entry is in both tables or in neither.
+func (d *dict[K, V]) step(cursor uint64, entries []*entry[K, V]) ([]*entry[K, V], uint64) {
+	shard, position := d.split(uint32(cursor))
+	s := &d.shards[shard]
+	start := len(entries)
+	end := uint64(1) << 32 // as a position
+	s.mu.Lock()
+	for t := s.table.Load(); t != nil; t = t.next.Load() {
+		home, size := t.home(position), uint64(len(t.buckets))
+		entries = t.buckets[home].appendChain(entries, allKeys)
+		end = min(end, (uint64(home+1)<<32+size-1)/size)
+	}
+	s.mu.Unlock()
+	next := (shard<<32 + end + 1<<d.shardBits - 1) >> d.shardBits
+	kept := entries[:start]
+	for _, e := range entries[start:] {
+		if hash := uint64(e.hash); hash >= cursor && hash < next {
+			kept = append(kept, e)
+		}
+	}
+	return kept, next
+}
+
+// entries yields each key's live entry, as it is at that moment. No lock is held meanwhile.
+func (c *Cache[K, V]) entries(yield func(*entry[K, V]) bool) {
+	var buffer [4 * bucketSlots]*entry[K, V]
+	for cursor := uint64(0); cursor < endOfWalk; {
+		var batch []*entry[K, V]
+		batch, cursor = c.dict.step(cursor, buffer[:0])
+		for _, e := range batch {
+			// Look again, since the loop's body may have changed the key.
+			if e = c.lookup(e.hash, e.key); e != nil && !yield(e) {
+				return
+			}
+		}
+	}
+}
+
+// All returns an iterator over the entries, in no useful order. It yields each key that is present
+// throughout exactly once, and others at most once. The loop's body may call the cache.
+// It does not count as a use of the entries.
+func (c *Cache[K, V]) All() iter.Seq2[K, V] {
+	return func(yield func(K, V) bool) {
+		c.entries(func(e *entry[K, V]) bool { return yield(e.key, e.value) })
+	}
+}
+
+// Scan returns about count keys, or 10 if count is not positive, and the cursor for the next call.
+// Start with cursor 0 and stop when next is 0 again; a page before that may be empty.
+// A whole scan returns each key that is present throughout exactly once.
+func (c *Cache[K, V]) Scan(cursor uint64, count int) (keys []K, next uint64) {
+	if count <= 0 {
+		count = defaultScanCount
+	}
+	var buffer [4 * bucketSlots]*entry[K, V]
+	for seen, steps := 0, 0; cursor < endOfWalk && seen < count && steps/stepsPerKey < count; steps++ {
+		var batch []*entry[K, V]
+		batch, cursor = c.dict.step(cursor, buffer[:0])
+		seen += len(batch)
+		for _, e := range batch {
+			if e, _ = c.check(e); e.present() {
+				keys = append(keys, e.key)
+			}
+		}
+	}
+	if cursor >= endOfWalk {
+		return keys, 0
+	}
+	return keys, cursor
+}
