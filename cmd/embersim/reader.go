@@ -1,0 +1,197 @@
+package main
+
+import (
+	"bufio"
+	"bytes"
+	"encoding/csv"
+	"errors"
+	"fmt"
+	"io"
+	"strings"
+	"time"
+)
+
+const (
+	// maxRowBytes bounds a row, so that a stray quote or a file with no line ends is not read into memory whole.
+	maxRowBytes = 1 << 20
+	// openingBytes is how much of a log decides its layout.
+	openingBytes = 64 << 10
+)
+
+var (
+	errLongRow = errors.New("the row is longer than 1 MiB; look for an unclosed quote or missing line ends")
+	errEmpty   = errors.New("the log has no requests")
+)
+
+// A request is one line of a list or one row of a table.
+type request struct {
+	key  string
+	size int64
+	at   time.Time
+}
+
+// A logReader streams the requests of one log.
+type logReader struct {
+	layout
+	timeFormat string
+	limited    *io.LimitedReader // refilled for each row
+	text       *bufio.Reader
+	table      *csv.Reader // nil for a list
+	above      int         // lines read before the table began
+	line       int         // where the latest row began
+}
+
+// newLogReader reads as far as the first request. It returns errEmpty if the log is blank.
+func newLogReader(text io.Reader, f format) (*logReader, error) {
+	r := &logReader{timeFormat: f.timeFormat, limited: &io.LimitedReader{R: text}}
+	r.text = bufio.NewReaderSize(r.limited, openingBytes)
+	for range f.skip {
+		if _, err := r.readLine(); errors.Is(err, io.EOF) {
+			return nil, errEmpty
+		} else if err != nil {
+			return nil, r.locate(err)
+		}
+	}
+	opening, err := r.peekOpening()
+	if err != nil {
+		return nil, err
+	}
+	if r.layout, err = f.layoutOf(opening); err != nil || r.separator == 0 {
+		return r, err
+	}
+	r.above, r.table = r.line, newCSVReader(r.text, r.separator)
+	if r.header {
+		_, err = r.readRow()
+	}
+	return r, r.locate(err)
+}
+
+// peekOpening returns the first lines that are not blank, without consuming them.
+func (r *logReader) peekOpening() (lines []string, err error) {
+	r.limited.N = maxRowBytes
+	start, err := r.text.Peek(openingBytes)
+	switch {
+	case err != nil && !errors.Is(err, io.EOF):
+		return nil, explainRead(err)
+	case bytes.ContainsRune(start, 0):
+		return nil, fmt.Errorf("line %d: found a NUL byte; the log must be text or gzipped text", r.line+1+bytes.Count(start[:bytes.IndexByte(start, 0)], []byte("\n")))
+	case bytes.ContainsRune(start, '\r') && !bytes.ContainsRune(start, '\n'):
+		return nil, errors.New(`lines end in a bare carriage return; convert them with tr '\r' '\n'`)
+	}
+	for line := range strings.Lines(string(start)) {
+		if strings.TrimSpace(line) != "" {
+			lines = append(lines, strings.TrimRight(line, "\r\n"))
+		}
+	}
+	if lines == nil && err == nil {
+		return nil, errors.New("the first 64 KiB are blank; remove them")
+	}
+	if lines == nil {
+		return nil, errEmpty
+	}
+	return lines, nil
+}
+
+func newCSVReader(text io.Reader, separator rune) *csv.Reader {
+	table := csv.NewReader(text)
+	table.Comma = separator
+	table.TrimLeadingSpace = separator != '\t' // it would swallow the tab after an empty field
+	table.FieldsPerRecord = -1
+	table.ReuseRecord = true
+	return table
+}
+
+// next returns the next request, or io.EOF.
+func (r *logReader) next() (request, error) {
+	row, err := r.readRow()
+	if err != nil {
+		return request{}, r.locate(err)
+	}
+	req, err := r.parse(row)
+	return req, r.locate(err)
+}
+
+func (r *logReader) locate(err error) error {
+	if err == nil || errors.Is(err, io.EOF) {
+		return err
+	}
+	return fmt.Errorf("line %d: %w", r.line, explainRead(err))
+}
+
+// readRow returns the next row that is not blank.
+func (r *logReader) readRow() (row []string, err error) {
+	for err == nil && len(trimRow(row)) == 0 {
+		if r.table != nil {
+			row, err = r.readRecord()
+		} else {
+			row = make([]string, 1)
+			row[0], err = r.readLine()
+		}
+	}
+	return row, err
+}
+
+func (r *logReader) readLine() (string, error) {
+	r.line++
+	r.limited.N = maxRowBytes + openingBytes
+	line, err := r.text.ReadString('\n')
+	if len(line) > maxRowBytes {
+		return "", errLongRow
+	}
+	if line != "" && errors.Is(err, io.EOF) {
+		return line, nil
+	}
+	return line, err
+}
+
+func (r *logReader) readRecord() ([]string, error) {
+	r.limited.N = maxRowBytes + openingBytes
+	start := r.table.InputOffset()
+	row, err := r.table.Read()
+	var syntax *csv.ParseError
+	switch {
+	case errors.As(err, &syntax):
+		r.line, err = r.above+syntax.StartLine, syntax.Err
+	case len(row) > 0:
+		line, _ := r.table.FieldPos(0)
+		r.line = r.above + line
+	}
+	if r.table.InputOffset()-start > maxRowBytes {
+		return nil, errLongRow
+	}
+	return row, err
+}
+
+// trimRow trims each field in place, and returns the row without its trailing empty fields.
+func trimRow(row []string) []string {
+	filled := 0
+	for i := range row {
+		if row[i] = strings.TrimSpace(row[i]); row[i] != "" {
+			filled = i + 1
+		}
+	}
+	return row[:filled]
+}
+
+func (r *logReader) parse(row []string) (req request, err error) {
+	if r.width > 0 && (len(row) < r.width || len(row) > r.width && len(trimRow(row)) > r.width) {
+		return req, fmt.Errorf("found %d columns where the first line has %d; a field that contains %q needs quotes", len(row), r.width, r.separator)
+	}
+	if last := max(r.key, r.size, r.time); last >= len(row) {
+		return req, fmt.Errorf("column %d is wanted, but the row has only %d when split at %q; see -sep", last+1, len(row), r.separator)
+	}
+	if req.key = strings.Clone(row[r.key]); req.key == "" { // a cached key must not hold its whole row
+		return req, errors.New("the key is empty")
+	}
+	if r.size != absent {
+		if req.size, err = parseValueSize(row[r.size]); err != nil {
+			return req, fmt.Errorf("size %w (-size none ignores the column)", err)
+		}
+	}
+	if r.time != absent {
+		if req.at, err = parseTime(row[r.time], r.timeFormat); err != nil {
+			return req, fmt.Errorf("time %w (-time none ignores the column)", err)
+		}
+	}
+	return req, nil
+}
