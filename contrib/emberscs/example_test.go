@@ -1,0 +1,33 @@
+package emberscs_test
+
+import (
+	"fmt"
+	"log"
+	"net/http"
+	"net/http/httptest"
+	"time"
+
+	"github.com/alexedwards/scs/v2"
+
+	"github.com/ember/ember"
+	"github.com/ember/ember/contrib/emberscs"
+)
+
+func Example() {
+	cache, err := ember.New[string, []byte](ember.WithMaxMemory(64 << 20))
+	if err != nil {
+		log.Fatal(err)
+	}
+	defer cache.Close()
+
+	sessions := scs.New()
+	sessions.Store = emberscs.New(cache)
+	sessions.IdleTimeout = 30 * time.Minute
+
+	handler := sessions.LoadAndSave(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
+		sessions.Put(r.Context(), "theme", "dark")
+	}))
+	handler.ServeHTTP(httptest.NewRecorder(), httptest.NewRequest(http.MethodGet, "/", nil))
+	fmt.Println(cache.Len(), "session")
+	// Output: 1 session
+}
