@@ -1,15 +1,16 @@
 package ember
 
-// Entries in a form that does not depend on the dict or the policy, for snapshots.
+// Entries in a form that does not depend on the dict or on how a policy packs its field, for snapshots.
 
 import (
-	"time"
+	"math/bits"
 
 	"github.com/ember/ember/internal/adaptive"
+	"github.com/ember/ember/internal/clock"
 )
 
 // A record is an entry with all that a snapshot keeps of it. Times are readings of the cache's
-// clock, or clock.Never; a clock.Moment converts them to and from the wall clock.
+// clock, or clock.Never.
 type record[K comparable, V any] struct {
 	key       K
 	value     V
@@ -19,46 +20,109 @@ type record[K comparable, V any] struct {
 	stated    bool
 	size      int64    // as given to Size, if stated
 	tags      []string // sorted and distinct
-	idle      time.Duration
-	frequency int // as in Info, under the policy of the cache that it came from
+	standing
+}
+
+// A standing is what eviction knows of an entry, in terms that every policy can use.
+type standing struct {
+	uses int64  // 0 for a new entry; under LFU, decay takes it below
+	age  uint64 // since the last use: in ticks of the recency clock, or under LFU in seconds
 }
 
 // records yields every live entry, reusing one record. Resizing is avoided meanwhile.
 func (c *Cache[K, V]) records(yield func(*record[K, V]) bool) {
 	c.snapshots.Add(1)
 	defer c.snapshots.Add(-1)
-	cfg, now := c.config.Load(), c.clock.Now()
 	var r record[K, V]
 	for e := range c.entries {
 		r = record[K, V]{
 			key: e.key, value: e.value, deadline: e.deadline(), life: e.lifetime(),
-			refreshAt: e.refreshAt(), stated: e.has(flagStated), tags: tagNames(e.tags()),
+			refreshAt: e.refreshAt(), stated: e.has(flagStated), tags: tagNames(e.tags()), standing: c.standingOf(e),
 		}
 		if r.stated {
 			r.size = e.size() - c.meter.keySize(e)
 		}
-		r.idle, r.frequency = c.usage(cfg, e, now)
 		if !yield(&r) {
 			return
 		}
 	}
 }
 
-// addRecord stores r unless its key is present or it has expired. It evicts nothing: without
-// room it returns ErrOutOfMemory.
-func (c *Cache[K, V]) addRecord(r *record[K, V]) (bool, error) {
-	w := write[K, V]{key: r.key, value: r.value, hash: c.hasher.Hash(r.key), requires: absence, restored: r}
-	w.terms = terms{expiry: exactLifetime, limit: r.life.limit, idle: r.life.idle, stated: r.stated, size: r.size, tags: r.tags}
-	return c.store(&w)
+// standingOf reads e's field before the clock, so that the field is not from the future.
+func (c *Cache[K, V]) standingOf(e *entry[K, V]) standing {
+	cfg := c.config.Load()
+	field := cfg.field(e.loadMeta())
+	switch cfg.policy.format() {
+	case frequencyField:
+		minute := minuteOf(c.clock.Now())
+		return standing{int64(cfg.decayed(field, minute)) - initialFrequency, 60 * uint64(idleMinutes(field, minute))}
+	case adaptiveField:
+		return standing{int64(adaptive.Uses(field)), uint64((c.recency.now() - field) & adaptiveStampMask)}
+	}
+	return standing{age: uint64((c.recency.now() - field) & fieldMask)}
 }
 
-// restoredField returns the eviction field for r's entry. No lock is held.
+// frequency returns the LFU counter that stands for s.
+func (s standing) frequency() uint8 {
+	return uint8(min(max(s.uses, -initialFrequency), maxFrequency-initialFrequency) + initialFrequency)
+}
+
+func (s standing) adaptiveUses() int { return int(min(max(s.uses, 0), maxFrequency)) }
+
+// restoredField returns the eviction field for r's entry. No lock is held. The time that the
+// snapshot lay unused does not age it, and a stamp goes back only half its range, so it can age further.
 func (c *Cache[K, V]) restoredField(r *record[K, V], o *operation[K, V]) uint32 {
 	switch o.cfg.policy.format() {
 	case frequencyField:
-		return minuteOf(c.readClock(o))<<8 | uint32(min(r.frequency, maxFrequency))
+		return minuteOf(c.readClock(o))<<8 | uint32(r.frequency())
 	case adaptiveField:
-		return adaptive.Field(r.frequency, c.recency.now())
+		return adaptive.Field(r.adaptiveUses(), c.recency.now()-uint32(min(r.age, adaptiveStampMask/2)))
 	}
-	return c.recency.now()
+	return c.recency.now() - uint32(min(r.age, uint64(fieldMask/2)))
+}
+
+// topRank is the rank of the records that a policy may not evict.
+const topRank = 255
+
+// rank says how much p would want to keep r; more is better.
+func (r *record[K, V]) rank(p Policy, now int64) uint8 {
+	switch {
+	case p == NoEviction || p.class() == timedKeys && r.deadline == clock.Never:
+		return topRank
+	case p == VolatileTTL:
+		return uint8(logarithm(uint64(clock.Until(r.deadline, now))>>24, 2))
+	case p == Adaptive:
+		return uint8(min(r.adaptiveUses(), 6)*36 + 35 - min(logarithm(r.age, 1), 35))
+	case p.format() == frequencyField:
+		return min(r.frequency(), topRank-1)
+	case p.random():
+		return 0
+	}
+	return uint8(topRank - 1 - min(logarithm(r.age, 3), topRank-1))
+}
+
+// logarithm grows with x, by 1<<precision for each doubling.
+func logarithm(x uint64, precision int) int {
+	shift := bits.Len64(x >> (precision + 1))
+	return shift<<precision + int(x>>shift)
+}
+
+// knows reports whether key has a live value or a cached absence, either of which is newer than a snapshot.
+func (c *Cache[K, V]) knows(hash uint32, key K) bool {
+	e, _ := c.check(c.dict.find(hash, key))
+	return e != nil
+}
+
+// addRecord stores r unless its key is present or it has expired, and otherwise reports its value
+// as Rejected. It evicts nothing: without room it returns ErrOutOfMemory.
+func (c *Cache[K, V]) addRecord(hash uint32, r *record[K, V]) (bool, error) {
+	w := write[K, V]{key: r.key, value: r.value, hash: hash, requires: absence, restored: r}
+	w.terms = terms{expiry: exactLifetime, limit: r.life.limit, idle: r.life.idle, stated: r.stated, size: r.size, tags: r.tags}
+	stored, err := c.store(&w)
+	if !stored && c.listener != nil {
+		o := c.begin()
+		o.notify(&entry[K, V]{hash: hash, key: r.key, value: r.value}, Rejected)
+		c.finish(&o)
+	}
+	return stored, err
 }

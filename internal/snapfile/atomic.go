@@ -12,11 +12,41 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"sync"
 )
 
 // ReplaceFile replaces the file at path, all at once and durably, with what write writes.
 // The new file has mode 0600. If write fails or panics, the old file stays.
+// Calls for one path take turns, so that a slow one cannot put older data over a later one's.
 func ReplaceFile(path string, write func(io.Writer) error) error {
+	absolute, err := filepath.Abs(path)
+	if err != nil {
+		return err
+	}
+	defer takeTurn(absolute)()
+	return replace(path, write)
+}
+
+var turns sync.Map // the absolute path of a file being replaced, to a *sync.Mutex that its writer holds
+
+func takeTurn(path string) (end func()) {
+	mine := new(sync.Mutex)
+	mine.Lock()
+	for {
+		current, taken := turns.LoadOrStore(path, mine)
+		if !taken {
+			return func() {
+				turns.Delete(path)
+				mine.Unlock()
+			}
+		}
+		theirs := current.(*sync.Mutex)
+		theirs.Lock()
+		theirs.Unlock() //nolint:staticcheck // only waiting
+	}
+}
+
+func replace(path string, write func(io.Writer) error) error {
 	if info, err := os.Stat(path); err == nil && !info.Mode().IsRegular() {
 		return fmt.Errorf("%s is not a regular file", path)
 	}

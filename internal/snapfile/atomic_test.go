@@ -10,6 +10,7 @@ import (
 	"strings"
 	"sync"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -71,13 +72,14 @@ func TestReplaceFileRemovesOnlyItsOwnLitter(t *testing.T) {
 	assert.Equal(t, map[string]string{"snap": "new", ".other.ember-tmp-1": "", "snap.tmp": ""}, contents(t, "."))
 }
 
+// Writers in different processes do not take turns.
 func TestOverlappingWritersBothSucceed(t *testing.T) {
 	if runtime.GOOS == "windows" {
 		t.Skip("Windows may refuse one of two simultaneous renames")
 	}
 	t.Chdir(t.TempDir())
 	require.NoError(t, ReplaceFile("snap", func(w io.Writer) error {
-		return errors.Join(ReplaceFile("snap", writing("inner")), writing("outer")(w))
+		return errors.Join(replace("snap", writing("inner")), writing("outer")(w))
 	}))
 	assert.Equal(t, map[string]string{"snap": "outer"}, contents(t, "."))
 
@@ -85,10 +87,22 @@ func TestOverlappingWritersBothSucceed(t *testing.T) {
 	for _, letter := range []string{"a", "b", "c"} {
 		writers.Go(func() {
 			for range 10 {
-				assert.NoError(t, ReplaceFile("snap", writing(strings.Repeat(letter, 3))))
+				assert.NoError(t, replace("snap", writing(strings.Repeat(letter, 3))))
 			}
 		})
 	}
 	writers.Wait()
 	assert.Contains(t, []map[string]string{{"snap": "aaa"}, {"snap": "bbb"}, {"snap": "ccc"}}, contents(t, "."))
+}
+
+func TestTheLaterCallWins(t *testing.T) {
+	t.Chdir(t.TempDir())
+	var later sync.WaitGroup
+	require.NoError(t, ReplaceFile("snap", func(w io.Writer) error {
+		later.Go(func() { assert.NoError(t, ReplaceFile("./snap", writing("later"))) })
+		time.Sleep(50 * time.Millisecond) // its chance to overtake; synctest cannot wait for a mutex
+		return writing("earlier")(w)
+	}))
+	later.Wait()
+	assert.Equal(t, map[string]string{"snap": "later"}, contents(t, "."))
 }
