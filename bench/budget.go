@@ -12,19 +12,22 @@ const budgetChurn = 10
 
 func measureBudget(set *settings, r *report) error {
 	t := r.table("heap", fmt.Sprintf("Live heap as a percentage of WithMaxMemory, after writing %d times the budget", budgetChurn), "Values", 1)
+	used := r.table("used", "Stats.UsedBytes at the same moment, as a percentage of WithMaxMemory", "Values", 1)
 	for _, budget := range set.budgets {
 		column := fmt.Sprintf("%g MiB", float64(budget)/(1<<20))
 		log.Printf("budget: %s", column)
 		for _, s := range set.shapes {
-			t.set(s.name, column, 100*heapOverBudget(s, budget))
+			heap, accounted := churn(s, budget)
+			t.set(s.name, column, 100*float64(heap)/float64(budget))
+			used.set(s.name, column, 100*float64(accounted)/float64(budget))
 		}
 	}
 	return nil
 }
 
-// heapOverBudget churns a cache and returns the heap that goes with it, as a share of its budget.
+// churn overfills a cache, and returns the heap that closing it frees and the bytes that it counted.
 // Some keys are read again, so that entries do not simply leave in the order that they came.
-func heapOverBudget(s shape, budget int64) float64 {
+func churn(s shape, budget int64) (heap, accounted int64) {
 	const statsEvery, rereadEvery = 16, 4
 	c := s.open(ember.WithMaxMemory(budget))
 	fit := 0
@@ -36,7 +39,7 @@ func heapOverBudget(s shape, budget int64) float64 {
 			c.get(i - vary(i, 0, fit))
 		}
 	}
-	with := quietHeap()
+	with, accounted := quietHeap(), c.stats().UsedBytes
 	check(c.close())
-	return float64(with-quietHeap()) / float64(budget)
+	return with - quietHeap(), accounted
 }

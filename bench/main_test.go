@@ -52,7 +52,9 @@ func TestHeapIsWithinATenthOfTheBudget(t *testing.T) {
 			if raceEnabled && (s.name == "tiny-string" || s.name == "proto2-decoded") {
 				t.Skip("the race detector gives each tiny object a block of its own")
 			}
-			assert.InDelta(t, 1, heapOverBudget(s, 1<<20), 0.1)
+			const budget = 1 << 20
+			heap, _ := churn(s, budget)
+			assert.InEpsilon(t, budget, heap, 0.1)
 		})
 	}
 }
