@@ -150,9 +150,11 @@ func (c *Cache[K, V]) runBackground() {
 		b.busy = true
 		c.cycle.allowance = period * tuning.cpuPercent / 100
 		timedKeysLeft := expires && c.runExpiryCycle(tuning, c.cycle.allowance)
-		resizing := c.resizeInBackground(cfg)
+		// A simulation leaves resizing to its writes, so that nothing depends on real time.
+		simulated := cfg.seeded && cfg.clock != nil
+		resizing := !simulated && c.resizeInBackground(cfg)
 		secondOpen := cfg.clock == nil && !c.recency.endSecond(cfg, c.clock.Now())
-		if wanted := c.budget.wanted.Load(); wanted <= cfg.maxMemory-c.budget.bytes.Load() {
+		if wanted := c.budget.wanted.Load(); !simulated && wanted <= cfg.maxMemory-c.budget.bytes.Load() {
 			c.budget.wanted.CompareAndSwap(wanted, 0) // the room is there, and nobody claimed it
 		}
 		b.busy = timedKeysLeft || resizing || secondOpen || c.budget.exceeds(cfg)

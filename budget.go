@@ -58,15 +58,20 @@ func take(counter *atomic.Int64, n, limit int64) bool {
 }
 
 // cover tops credit up to need from the free room, and reports whether there was enough.
+// It leaves alone the room that is being gathered.
 func (b *budget) cover(cfg *config, need room, credit *room) bool {
+	return b.coverUpTo(room{cfg.maxEntries, cfg.maxMemory - b.wanted.Load()}, need, credit)
+}
+
+func (b *budget) coverUpTo(limit, need room, credit *room) bool {
 	if short := need.entries - credit.entries; short > 0 {
-		if !take(&b.entries, short, cfg.maxEntries) {
+		if !take(&b.entries, short, limit.entries) {
 			return false
 		}
 		credit.entries += short
 	}
 	if short := need.bytes - credit.bytes; short > 0 {
-		if !take(&b.bytes, short, cfg.maxMemory) {
+		if !take(&b.bytes, short, limit.bytes) {
 			return false
 		}
 		credit.bytes += short
@@ -116,7 +121,7 @@ func (b *budget) exceeds(cfg *config) bool {
 func (c *Cache[K, V]) makeRoom(h *hand, need room, o *operation[K, V]) bool {
 	for !c.budget.cover(o.cfg, need, &o.credit) {
 		if !c.evictOne(h, o) {
-			return false
+			return c.budget.coverUpTo(room{o.cfg.maxEntries, o.cfg.maxMemory}, need, &o.credit)
 		}
 	}
 	if wanted := c.budget.wanted.Load(); wanted != 0 {

@@ -146,6 +146,9 @@ func (cond Condition) holds(old, proposed int64) bool {
 
 // Expire gives key a TTL of d from now, and reports whether key was present. If d is not positive,
 // it deletes key. An idle timeout stays in force.
+//
+// It also returns false if the deadline's 8 bytes cannot be had: in a full cache that cannot
+// evict, for an entry written before Configure chose such a policy.
 func (c *Cache[K, V]) Expire(key K, d time.Duration) bool { return c.ExpireIf(key, d, 0) }
 
 // ExpireIf is [Cache.Expire] only if cond holds for key's TTL. It reports whether it did anything.

@@ -35,9 +35,9 @@ const (
 	allSlots   = 1<<bucketSlots - 1
 
 	// overflowShare is what each entry is charged for overflow buckets: their expected bytes per
-	// entry in a churning table at its highest load. A flat share spares inserts and migration
+	// entry in churning tables. A flat share spares inserts and migration
 	// from reserving memory under the lock.
-	overflowShare = 6
+	overflowShare = 4
 )
 
 // A bucket fills one cache line on 64-bit platforms.

@@ -257,6 +257,9 @@ func (c *Cache[K, V]) land(f *flight[K, V], result *Result[V], err error) {
 // removes the value that f was to refresh, which is now known to be out of date.
 func (c *Cache[K, V]) abandon(f *flight[K, V], answered bool) {
 	o := c.begin()
+	if answered {
+		c.readClockIfNeeded(&o)
+	}
 	s := c.dict.shardOf(f.hash)
 	s.mu.Lock()
 	if s.flights[f.key] == f {

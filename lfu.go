@@ -93,7 +93,7 @@ func (c *Cache[K, V]) usage(cfg *config, e *entry[K, V], now int64) (idle time.D
 		minute := minuteOf(now)
 		return time.Duration(idleMinutes(field, minute)) * time.Minute, int(cfg.decayed(field, minute))
 	case adaptiveField:
-		return c.recency.timeSince(field, adaptiveStampMask, now), adaptive.Uses(field)
+		return c.recency.timeSince(adaptive.Stamp(field), adaptiveStampMask, now), adaptive.Uses(field)
 	}
 	return c.recency.timeSince(field, fieldMask, now), 0
 }

@@ -272,7 +272,7 @@ func WithStats() Option {
 }
 
 // WithSeed makes hashing, sampling and jitter reproducible, for tests and simulations on one
-// goroutine. Keys that hold pointers or interfaces are still hashed at random. Whoever knows the
+// goroutine; with [WithClock] too, tables are resized only by writes. Keys that hold pointers or interfaces are still hashed at random. Whoever knows the
 // seed can choose keys that collide. It is for [New] only.
 func WithSeed(seed uint64) Option {
 	return always("WithSeed", func(cfg *config) { cfg.seeded, cfg.seed = true, seed }).atNewOnly()

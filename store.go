@@ -93,7 +93,7 @@ type write[K comparable, V any] struct {
 	restored *record[K, V] // the snapshot record that it comes from, if any
 
 	weighed *entry[K, V] // from an earlier attempt, so that a value is measured once
-	expired bool         // a result: the deadline had passed, so the key was deleted
+	expired bool         // a result: the deadline had passed, so the key reads as missing
 }
 
 func (w *write[K, V]) allows(old *entry[K, V]) bool {
@@ -158,7 +158,7 @@ func (c *Cache[K, V]) attempt(w *write[K, V], o *operation[K, V]) (outcome, erro
 	if err != nil {
 		return declined, err
 	}
-	if e.deadline() <= o.now && !o.cfg.passiveExpiry {
+	if w.expired = e.deadline() <= o.now; w.expired && !o.cfg.passiveExpiry {
 		return c.commitExpired(w, stored, e, o), nil
 	}
 	cost := c.cost(e)
@@ -406,7 +406,6 @@ func (c *Cache[K, V]) commitExpired(w *write[K, V], stored, e *entry[K, V], o *o
 		return result
 	}
 	defer s.mu.Unlock()
-	w.expired = true
 	s.endFlight(w.key)
 	o.deleteLazily = o.cfg.lazyFree.Expire
 	if stored != nil {
