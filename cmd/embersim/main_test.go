@@ -115,6 +115,21 @@ func TestTheLogsTimeDrivesExpiry(t *testing.T) {
 	}
 }
 
+func TestExpiredEntriesGiveUpTheirRoom(t *testing.T) {
+	// Ten keys are live at a time, and each is read once more just before it expires.
+	var log strings.Builder
+	log.WriteString("time,key\n")
+	for second := range 500 {
+		fmt.Fprintf(&log, "%d,k%d\n", second, second)
+		if second >= 9 {
+			fmt.Fprintf(&log, "%d,k%d\n", second, second-9)
+		}
+	}
+	for _, policy := range []string{"allkeys-lfu", "noeviction"} {
+		assert.Equal(t, 491, hitsOf(t, log.String(), "-budgets=10", "-ttl=10s", "-policies", policy)[policy+" 10"])
+	}
+}
+
 func TestTimeNeverRunsBack(t *testing.T) {
 	const log = "time,key\n0,a\n100,b\n30,a\n"
 	assert.Zero(t, hitsOf(t, log, "-budgets=10", "-ttl=1m")["adaptive 10"])

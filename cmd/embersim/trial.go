@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"sync/atomic"
@@ -27,6 +28,7 @@ type trial struct {
 	policy  ember.Policy
 	cache   *ember.Cache[string, []byte]
 	elapsed atomic.Int64 // the log's time; the cache's background work reads it too
+	sweeper *sweeper     // nil if nothing expires
 	hits    tally
 	refused int64
 	refusal error // why the latest write was refused
@@ -39,16 +41,16 @@ func newTrial(s *settings, b budget, policy ember.Policy) (*trial, error) {
 		ember.WithPolicy(policy),
 		ember.WithSeed(s.seed),
 		ember.WithClock(func() time.Time { return time.Unix(0, t.elapsed.Load()) }),
-	}
-	if s.ttl > 0 {
-		options = append(options, ember.WithTTL(s.ttl))
-	}
-	if s.idle > 0 {
-		options = append(options, ember.WithIdleTimeout(s.idle))
+		ember.WithTTL(s.ttl),
+		ember.WithIdleTimeout(s.idle),
+		ember.WithPassiveExpiry(true),
 	}
 	var err error
 	if t.cache, err = ember.New[string, []byte](options...); err != nil {
 		return nil, fmt.Errorf("budget %v: %w", b, err)
+	}
+	if s.expires() {
+		t.sweeper = newSweeper(t.cache, min(cmp.Or(s.ttl, s.idle), cmp.Or(s.idle, s.ttl)))
 	}
 	return t, nil
 }
@@ -60,6 +62,9 @@ func (t *trial) replay(batch []request) error {
 		if _, hit := t.cache.Get(req.key); hit {
 			t.hits.add(req)
 			continue
+		}
+		if t.sweeper != nil {
+			t.sweeper.beforeWrite(req.key, req.at)
 		}
 		err := t.cache.Set(req.key, nil, ember.Size(req.size))
 		if errors.Is(err, ember.ErrTooLarge) || errors.Is(err, ember.ErrOutOfMemory) {
