@@ -150,6 +150,13 @@ func TestOutOfMemory(t *testing.T) {
 			}
 			assert.Equal(t, ember.ErrOutOfMemory, answer)
 			p.history = nil
+			for range 10 * groupSize {
+				// Redis 8 gives up when its samples of a sparse table are empty, and goes on with the next command.
+				if policy == ember.NoEviction || p.redis.keyspace(t, "expires") == 0 {
+					break
+				}
+				time.Sleep(time.Millisecond)
+			}
 			p.sameKeys(t, 100)
 			assert.EqualValues(t, p.redis.info(t, "Stats", "evicted_keys"), p.cache.Stats().Evicted)
 			for _, cmd := range []command{set("new", 1, px(time.Hour)), setNX("new", 1, expiry{}), incrBy("new", 1)} {
