@@ -56,6 +56,9 @@ func packed(size uintptr, hasPointers bool) int64 {
 	return Alloc(size, hasPointers)
 }
 
+// roundUp finishes a sum of packed sizes: the last block of tiny objects is not full.
+func roundUp(bytes int64) int64 { return (bytes + classStep - 1) &^ (classStep - 1) }
+
 // HasPointers reports whether the collector scans values of type t.
 func HasPointers(t reflect.Type) bool {
 	switch t.Kind() {

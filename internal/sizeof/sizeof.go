@@ -3,7 +3,8 @@
 // A type is compiled once into a plan (plan.go): the offsets at which its values refer to other
 // memory. A walk (walk.go) follows the plans and charges each object what the allocator hands out
 // for it (alloc.go, maps.go). It stays out of what is shared or guarded by a lock (rules.go).
-// All that depends on how the runtime lays out memory is in layout.go.
+// The simplest values need no walk (shallow.go). All that depends on how the runtime lays out
+// memory is in layout.go.
 package sizeof
 
 import (
@@ -28,7 +29,12 @@ func (s *Sizer[T]) Fixed() bool { return s.plan.flat() }
 //
 // A value with a CacheSize() int64 method, at any depth, is asked and not walked: the result
 // stands for all that the value refers to. A panic in that method reaches the caller.
-func (s *Sizer[T]) Heap(v *T) (int64, error) { return s.plan.heap(addressOf(v)) }
+func (s *Sizer[T]) Heap(v *T) (int64, error) {
+	if bytes, ok := s.plan.shallow(addressOf(v)); ok {
+		return bytes, nil
+	}
+	return s.plan.walk(addressOf(v))
+}
 
 // Effort returns about how many allocations *v refers to, or some number above limit if there are
 // more than that. It iterates no map, reads nothing beside a lock and calls no method.

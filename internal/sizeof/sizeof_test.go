@@ -5,6 +5,7 @@ import (
 	"database/sql"
 	"fmt"
 	"math"
+	"math/rand/v2"
 	"net/netip"
 	"reflect"
 	"sync"
@@ -73,6 +74,34 @@ func TestSharedObjectsCountOnce(t *testing.T) {
 
 	names := []string{text(16), text(16)}
 	assert.Equal(t, heapOf(t, names), heapOf(t, [...][]string{names[:1], names, names}))
+}
+
+func TestShallowAgreesWithTheWalk(t *testing.T) {
+	type record struct {
+		A, B string
+		C, D []byte
+		E, F *quota
+	}
+	random := rand.New(rand.NewPCG(1, 2))
+	long, buffer := text(300), make([]byte, 200)
+	texts := []string{"", "a literal", text(3), text(11), text(70), long, long[100:]}
+	buffers := [][]byte{nil, make([]byte, 5), make([]byte, 90), buffer, buffer[50:60]}
+	quotas := []*quota{nil, new(quota), new(quota)}
+	plan, answered := For[*record]().plan, 0
+	for range 2000 {
+		v := &record{
+			texts[random.IntN(len(texts))], texts[random.IntN(len(texts))],
+			buffers[random.IntN(len(buffers))], buffers[random.IntN(len(buffers))],
+			quotas[random.IntN(len(quotas))], quotas[random.IntN(len(quotas))],
+		}
+		if got, ok := plan.shallow(addressOf(&v)); ok {
+			want, err := plan.walk(addressOf(&v))
+			require.NoError(t, err)
+			require.Equal(t, want, got)
+			answered++
+		}
+	}
+	assert.Greater(t, answered, 200)
 }
 
 func TestCyclesEnd(t *testing.T) {

@@ -68,13 +68,15 @@ type workspace struct {
 
 var workspaces = sync.Pool{New: func() any { return &workspace{slots: make([]mark, firstSlots)} }}
 
+// spread hashes an address into the high bits of the result.
+func spread(addr uintptr) uint64 { return uint64(addr) * 0x9e3779b97f4a7c15 }
+
 // find returns the mark for addr and p, adding it if need be. The caller must raise it.
 func (s *workspace) find(addr uintptr, p *plan) *mark {
 	if len(s.used) >= len(s.slots)/2 {
 		s.grow()
 	}
-	const golden = 0x9e3779b97f4a7c15
-	home, _ := bits.Mul64(uint64(addr)*golden, uint64(len(s.slots)))
+	home, _ := bits.Mul64(spread(addr), uint64(len(s.slots)))
 	for i := int(home); ; i = (i + 1) & (len(s.slots) - 1) {
 		m := &s.slots[i]
 		if m.extent == 0 {

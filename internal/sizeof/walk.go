@@ -33,30 +33,6 @@ type run struct {
 	count uintptr
 }
 
-func (p *plan) heap(a address) (int64, error) {
-	if len(p.steps) != 1 {
-		return p.walk(a)
-	}
-	// A value that refers to a single flat object needs no walk.
-	switch s := &p.steps[0]; {
-	case s.kind == stepString:
-		text := *as[string](a.plus(s.offset))
-		if stringData(text).isConstant() {
-			return 0, nil
-		}
-		return Alloc(uintptr(len(text)), false), nil
-	case s.kind == stepSlice && s.target.elem.flat():
-		elem := s.target.elem
-		return Alloc(as[sliceHeader](a.plus(s.offset)).cap*elem.size, elem.hasPointers), nil
-	case s.kind == stepPointer && s.target.flat():
-		if a.plus(s.offset).pointer().isNil() {
-			return 0, nil
-		}
-		return Alloc(s.target.size, s.target.hasPointers), nil
-	}
-	return p.walk(a)
-}
-
 func (p *plan) walk(a address) (int64, error) {
 	var w walk
 	refused := w.scan(p, a, 0)
@@ -69,7 +45,7 @@ func (p *plan) walk(a address) (int64, error) {
 	if refused != nil {
 		return 0, refused.asError(p.typ)
 	}
-	return (w.measured+classStep-1)&^(classStep-1) + w.stated, nil
+	return roundUp(w.measured) + w.stated, nil
 }
 
 // scan charges what the value at a refers to. It keeps no reference to a, which may be a temporary.
@@ -128,6 +104,9 @@ func (w *walk) descend(r run, depth int) *refusal {
 // array charges the size bytes at start. Slices of one array end at the same address, so it is
 // known by its end, and the longest view of it counts.
 func (w *walk) array(start address, size uintptr, hasPointers bool) {
+	if start.isConstant() {
+		return
+	}
 	var known uintptr
 	if size >= minTracked || hasPointers {
 		known = w.visited.extend(start.number()+size, nil, size)
@@ -137,11 +116,7 @@ func (w *walk) array(start address, size uintptr, hasPointers bool) {
 	}
 }
 
-func (w *walk) text(s string) {
-	if data := stringData(s); !data.isConstant() {
-		w.array(data, uintptr(len(s)), false)
-	}
-}
+func (w *walk) text(s string) { w.array(stringData(s), uintptr(len(s)), false) }
 
 // slice scans no element past the length: another slice of the array may be appending there.
 func (w *walk) slice(p *plan, s sliceHeader, depth int) *refusal {
@@ -181,7 +156,7 @@ func (w *walk) dynamic(v any, depth int) *refusal {
 		refused = w.unboxed(p, data, depth)
 	case !p.flat():
 		refused = w.object(p, data, depth)
-	case !data.isConstant():
+	default:
 		w.array(data, p.size, p.hasPointers)
 	}
 	if refused != nil {
