@@ -6,6 +6,7 @@ require (
 	github.com/anishathalye/porcupine v1.3.1
 	github.com/ember/ember v0.0.0
 	github.com/stretchr/testify v1.12.1
+	golang.org/x/mod v0.38.0
 )
 
 require (
