@@ -4,7 +4,6 @@ go 1.25.0
 
 require (
 	github.com/ember/ember v0.0.0
-	github.com/ember/ember/contrib/emberprom/catalog v0.0.0
 	github.com/stretchr/testify v1.12.1
 	go.opentelemetry.io/otel v1.46.0
 	go.opentelemetry.io/otel/metric v1.46.0
@@ -25,5 +24,3 @@ require (
 )
 
 replace github.com/ember/ember => ../..
-
-replace github.com/ember/ember/contrib/emberprom/catalog => ../emberprom/catalog

@@ -10,7 +10,7 @@ import (
 	"go.opentelemetry.io/otel/metric"
 
 	"github.com/ember/ember"
-	"github.com/ember/ember/contrib/emberprom/catalog"
+	"github.com/ember/ember/contrib/internal/catalog"
 )
 
 const scope = "github.com/ember/ember/contrib/emberotel"

@@ -7,7 +7,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 
 	"github.com/ember/ember"
-	"github.com/ember/ember/contrib/emberprom/catalog"
+	"github.com/ember/ember/contrib/internal/catalog"
 )
 
 // A Source is an [*ember.Cache] of any key and value types.

@@ -5,7 +5,6 @@ go 1.25.0
 require (
 	github.com/prometheus/client_golang v1.24.1
 	github.com/ember/ember v0.0.0
-	github.com/ember/ember/contrib/emberprom/catalog v0.0.0
 	github.com/stretchr/testify v1.12.1
 )
 
@@ -24,5 +23,3 @@ require (
 )
 
 replace github.com/ember/ember => ../..
-
-replace github.com/ember/ember/contrib/emberprom/catalog => ./catalog
