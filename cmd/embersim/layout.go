@@ -61,8 +61,8 @@ func (f format) layoutOf(opening []string) (layout, error) {
 		return layout{}, fmt.Errorf(`this looks like a table, but its first line, %.80q, has no column named "key"; `+
 			"choose one with -key NAME or -key NUMBER, pass over a title with -skip, or take whole lines as keys with -lines", opening[0])
 	}
-	if mostContain(opening, " ") {
-		list.caution = fmt.Sprintf("whole lines such as %.80q were taken as keys; confirm that with -lines, or choose a column with -sep space -key NUMBER", opening[0])
+	if mostContain(opening, " |") {
+		list.caution = fmt.Sprintf("whole lines such as %.80q were taken as keys; confirm that with -lines, or choose a column with -sep and -key, as in -sep space -key 6", opening[0])
 	}
 	return list, nil
 }

@@ -89,13 +89,18 @@ Byte hit ratio, % of bytes requested
 }
 
 func TestHitsGrowWithTheBudgetAndStayUnderTheOptimum(t *testing.T) {
-	hits := hitsOf(t, zipfLog(batchRequests+500), "-budgets", "50,500,50000", "-policies", "adaptive,allkeys-lru")
+	hits := hitsOf(t, zipfLog(5000), "-budgets", "50,500,50000", "-policies", "adaptive,allkeys-lru")
 	for _, policy := range []string{"adaptive", "allkeys-lru"} {
 		assert.Less(t, hits[policy+" 50"], hits[policy+" 500"])
 		assert.Less(t, hits[policy+" 50"], hits["optimum 50"])
 		assert.Less(t, hits[policy+" 500"], hits["optimum 500"])
 		assert.Equal(t, hits["optimum 50000"], hits[policy+" 50000"], "with room for every key, only first requests miss")
 	}
+}
+
+func TestNoRequestIsLostBetweenBatches(t *testing.T) {
+	hits := hitsOf(t, strings.Repeat("a\n", 2*batchRequests+1), "-budgets", "1", "-policies", "adaptive")
+	assert.Equal(t, map[string]int{"adaptive 1": 2 * batchRequests, "optimum 1": 2 * batchRequests}, hits)
 }
 
 func TestByteBudgetUsesTheSizes(t *testing.T) {
@@ -137,8 +142,8 @@ func TestTimeNeverRunsBack(t *testing.T) {
 }
 
 func TestTheSeedDecidesTheResult(t *testing.T) {
-	log := zipfLog(5000)
-	args := []string{"-budgets", "300,200kb", "-ttl", "2m"}
+	log := zipfLog(3000)
+	args := []string{"-budgets", "200,128kb", "-ttl", "2m", "-policies", "adaptive,allkeys-random"}
 	first := hitsOf(t, log, args...)
 	assert.Equal(t, first, hitsOf(t, log, args...))
 	assert.NotEqual(t, first, hitsOf(t, log, append(args, "-seed", "2")...))

@@ -80,6 +80,7 @@ func TestLists(t *testing.T) {
 	assert.Equal(t, []request{{key: "key,x"}, {key: "a,b"}}, readAll(t, "key,x\na,b\n", format{lines: true}))
 
 	assert.Contains(t, embersim("GET /a\nGET /b\n").stderr, `whole lines such as "GET /a" were taken as keys`)
+	assert.Contains(t, embersim("key|size\na|1\n").stderr, "-sep and -key")
 	assert.Empty(t, embersim("GET /a\nGET /b\n", "-lines").stderr)
 }
 

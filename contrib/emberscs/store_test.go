@@ -30,7 +30,7 @@ func newSite(t *testing.T, options ...ember.Option) site {
 	// Not scs.New, whose default store starts a goroutine that would outlive a synctest bubble.
 	sessions := &scs.SessionManager{
 		Store: emberscs.New(cache), Codec: scs.GobCodec{}, Cookie: scs.SessionCookie{Name: "session"},
-		Lifetime: time.Hour, IdleTimeout: 25 * time.Minute,
+		Lifetime: time.Minute, IdleTimeout: 25 * time.Second,
 		ErrorFunc: func(w http.ResponseWriter, _ *http.Request, err error) { fmt.Fprint(w, err) },
 	}
 	return site{cache, sessions}
@@ -61,8 +61,8 @@ func TestTimeouts(t *testing.T) {
 		var got []int
 		var visits int
 		var token string
-		for _, minutes := range []time.Duration{0, 24, 24, 12, 1, 25} {
-			time.Sleep(minutes * time.Minute)
+		for _, seconds := range []time.Duration{0, 24, 24, 12, 1, 25} {
+			time.Sleep(seconds * time.Second)
 			visits, token = s.visit(token)
 			got = append(got, visits)
 		}

@@ -62,7 +62,7 @@ func (c client) who(sessions ...string) (users []string) {
 }
 
 func testConfig(stateDir string) config {
-	return config{addr: "127.0.0.1:0", stateDir: stateDir, idle: 30 * time.Minute, lifetime: time.Hour}
+	return config{addr: "127.0.0.1:0", stateDir: stateDir, idle: 30 * time.Second, lifetime: time.Minute}
 }
 
 // start begins a run with no network. A run that never calls save has crashed.
@@ -81,17 +81,17 @@ func TestTimeoutsHoldAcrossARestart(t *testing.T) {
 		dir := t.TempDir()
 		c, save, _ := start(t, dir)
 		busy, idle := c.login("ada"), c.login("ada")
-		time.Sleep(20 * time.Minute)
+		time.Sleep(20 * time.Second)
 		assert.Equal(t, []string{"ada"}, c.who(busy))
 
 		require.NoError(t, save())
-		time.Sleep(5 * time.Minute)
+		time.Sleep(5 * time.Second)
 		c, _, _ = start(t, dir)
-		time.Sleep(5 * time.Minute)
+		time.Sleep(5 * time.Second)
 		assert.Equal(t, []string{"ada", ""}, c.who(busy, idle))
-		time.Sleep(29 * time.Minute)
+		time.Sleep(29 * time.Second)
 		assert.Equal(t, []string{"ada"}, c.who(busy))
-		time.Sleep(time.Minute)
+		time.Sleep(time.Second)
 		assert.Equal(t, []string{""}, c.who(busy), "use does not extend the lifetime")
 	})
 }
