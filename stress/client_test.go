@@ -209,7 +209,7 @@ func (c *client) load(e event) {
 	ran := false
 	loader := func(context.Context, int) (value, error) {
 		ran = true
-		c.end(e, startLoad)
+		c.end(e, startLoad, mayUse) // AcquireOrLoad may have used a value that left before it got a lease
 		runtime.Gosched()
 		if c.begin(&e); e.outcome != loadFound {
 			return 0, loadError{e.value, e.outcome}
