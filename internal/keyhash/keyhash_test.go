@@ -1,0 +1,140 @@
+package keyhash
+
+import (
+	"fmt"
+	"math"
+	"strconv"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+)
+
+// requireUniform checks each group of bits that the dict uses on its own: the top ones for the
+// shard and the bucket, and the low byte for the mark.
+func requireUniform[K comparable](t *testing.T, h Hasher[K], key func(i int) K) {
+	t.Helper()
+	const keys = 1 << 14
+	hashes, distinct := make([]uint32, keys), map[uint32]bool{}
+	for i := range hashes {
+		hashes[i] = h.Hash(key(i))
+		distinct[hashes[i]] = true
+	}
+	require.Greater(t, len(distinct), keys-8, "chance gives one collision in 32 runs")
+	for _, bits := range []struct{ shift, width int }{{26, 6}, {20, 12}, {14, 12}, {0, 8}} {
+		counts := make([]float64, 1<<bits.width)
+		for _, hash := range hashes {
+			counts[hash>>bits.shift&(1<<bits.width-1)]++
+		}
+		cells, chiSquare := float64(len(counts)), 0.0
+		for _, count := range counts {
+			chiSquare += (count - keys/cells) * (count - keys/cells) / (keys / cells)
+		}
+		require.Less(t, chiSquare, cells+9*math.Sqrt(2*cells), "%d bits from bit %d", bits.width, bits.shift)
+	}
+}
+
+func TestIntegersSpreadEvenly(t *testing.T) {
+	for _, stride := range []uint64{1, 2, 3, 8, 1000, 4096, 1 << 16, 1<<32 + 1, 1 << 32, 1e9, 1 << 48, 1 << 50, math.MaxUint64} {
+		t.Run(fmt.Sprint("stride ", stride), func(t *testing.T) {
+			for seed := range uint64(4) {
+				requireUniform(t, Seeded[uint64](seed), func(i int) uint64 { return uint64(i) * stride })
+			}
+		})
+	}
+	requireUniform(t, Seeded[int32](1), func(i int) int32 { return int32(-i) })
+	requireUniform(t, Seeded[uint32](1), func(i int) uint32 { return uint32(i) << 18 })
+	requireUniform(t, Seeded[uint16](1), func(i int) uint16 { return uint16(i) })
+}
+
+func TestStringsAndStructsSpreadEvenly(t *testing.T) {
+	padding := strings.Repeat("x", 100)
+	for _, h := range []Hasher[string]{Random[string](), Seeded[string](1)} {
+		requireUniform(t, h, strconv.Itoa)
+		requireUniform(t, h, func(i int) string { return padding + strconv.Itoa(i) + padding })
+	}
+	for _, h := range []Hasher[[2]int]{Random[[2]int](), Seeded[[2]int](1)} {
+		requireUniform(t, h, func(i int) [2]int { return [2]int{i / 128, i % 128} })
+	}
+}
+
+type composite struct {
+	flag  bool // padding follows
+	name  string
+	_     int
+	small float32
+	point complex128
+	id    [3]byte
+	pair  [2]string
+}
+
+func TestEqualKeysHaveEqualHashes(t *testing.T) {
+	minusZero := math.Copysign(0, -1)
+	a := composite{name: "name", pair: [2]string{"a", "b"}}
+	b := composite{name: strings.Clone("name"), small: float32(minusZero), point: complex(minusZero, minusZero), pair: [2]string{"a", "b"}}
+	require.True(t, a == b)
+	for _, h := range []Hasher[composite]{Random[composite](), Seeded[composite](1)} {
+		assert.Equal(t, h.Hash(a), h.Hash(b))
+	}
+	boxed := Seeded[any](1)
+	assert.Equal(t, boxed.Hash(a), boxed.Hash(b))
+}
+
+func TestEveryPartOfAKeyCounts(t *testing.T) {
+	h, seen := Seeded[composite](1), map[uint32]bool{}
+	for _, key := range []composite{
+		{}, {flag: true}, {name: "a"}, {name: "\x00"}, {small: 1}, {point: 1}, {point: 1i}, {id: [3]byte{2: 1}},
+		{pair: [2]string{"ab", ""}}, {pair: [2]string{"a", "b"}}, {pair: [2]string{"", "ab"}},
+	} {
+		assert.False(t, seen[h.Hash(key)], "%+v collides", key)
+		seen[h.Hash(key)] = true
+	}
+}
+
+func hashOf[K comparable](h Hasher[K], key K) uint32 { return h.Hash(key) }
+
+// The constants show that nothing of the process or the platform's word size gets in.
+func TestSeededHashesAreTheSameInEveryProcess(t *testing.T) {
+	assert.Equal(t, []uint32{0x2c796e3e, 0x2c796e3e, 0x2eda873a, 0xe8287622}, []uint32{
+		hashOf(Seeded[int64](1), 42), hashOf(Seeded[int](1), 42), hashOf(Seeded[string](1), "key"), hashOf(Seeded[float64](1), 1.5),
+	})
+}
+
+func TestHashersDiffer(t *testing.T) {
+	assert.NotEqual(t, hashOf(Seeded[int](1), 42), hashOf(Seeded[int](2), 42))
+	assert.NotEqual(t, hashOf(Seeded[string](1), "key"), hashOf(Seeded[string](2), "key"))
+	numbers, texts := map[uint32]bool{}, map[uint32]bool{}
+	for range 4 {
+		numbers[hashOf(Random[int](), 42)], texts[hashOf(Random[string](), "key")] = true, true
+	}
+	assert.Greater(t, len(numbers), 2)
+	assert.Greater(t, len(texts), 2)
+}
+
+func TestWordIsHashForWideIntegersOnly(t *testing.T) {
+	type id int32
+	wide, narrow, colliding := Random[id](), Random[int16](), Colliding[int]()
+	require.True(t, wide.IsWord())
+	assert.Equal(t, wide.Hash(-7), wide.Word(-7))
+	assert.False(t, narrow.IsWord(), "Word would read past the key")
+	assert.False(t, colliding.IsWord())
+	assert.Equal(t, colliding.Hash(1), colliding.Hash(2))
+}
+
+func TestOddKeys(t *testing.T) {
+	structs := Random[composite]()
+	assert.True(t, structs.Findable(composite{}))
+	assert.False(t, structs.Findable(composite{point: complex(0, math.NaN())}))
+	for _, h := range []Hasher[any]{Random[any](), Seeded[any](1), Colliding[any]()} {
+		assert.True(t, h.Findable(nil))
+		assert.False(t, h.Findable([1]any{math.NaN()}))
+		assert.Panics(t, func() { h.Hash([]int{}) })
+	}
+}
+
+func TestHashAllocatesNothing(t *testing.T) {
+	for _, h := range []Hasher[composite]{Random[composite](), Seeded[composite](1)} {
+		assert.Zero(t, testing.AllocsPerRun(10, func() { h.Hash(composite{name: "name"}) }))
+	}
+}

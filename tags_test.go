@@ -1,0 +1,127 @@
+package ember_test
+
+import (
+	"runtime"
+	"strconv"
+	"strings"
+	"sync/atomic"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/ember/ember"
+)
+
+func TestDeleteTagRemovesJustItsEntries(t *testing.T) {
+	bubbleEach(t, creatingCalls, func(t *testing.T, write writingCall) {
+		c, removed := openRecorded[string, int](t)
+		require.Zero(t, c.DeleteTag("a"))
+		for key, tags := range map[string][]string{"a": {"a", "a"}, "ab": {"b", "a"}, "b": {"b"}, "blank": {""}, "prefix": {"aa"}, "none": nil} {
+			require.NoError(t, write(c, key, 1, ember.Tags(tags...)))
+		}
+		require.Equal(t, 2, c.DeleteTag("a"))
+		require.Equal(t, []report[int]{{1, ember.Deleted}, {1, ember.Deleted}}, removed.take())
+		require.Equal(t, 1, c.DeleteTag("b"))
+		require.Equal(t, 1, c.DeleteTag(""))
+		require.ElementsMatch(t, []string{"prefix", "none"}, scanAll(c, 10))
+
+		require.NoError(t, write(c, "again", 1, ember.Tags("a")))
+		requireValue(t, c, "again", 1)
+		require.Equal(t, 1, c.DeleteTag("a"))
+	})
+}
+
+func TestDeleteTagFollowsRewrites(t *testing.T) {
+	c := open[string, int](t)
+	setRange(t, c, 0, 6, ember.Tags("t"))
+	mustSet(t, c, "0", 0)
+	mustSet(t, c, "1", 1, ember.Tags("u"))
+	require.NoError(t, replaceWrite(c, "2", 2))
+	require.NoError(t, creatingCalls["Incr"](c, "3", 1))
+	require.True(t, c.Expire("4", time.Hour))
+	require.True(t, c.Delete("5"))
+	require.Equal(t, 3, c.DeleteTag("t"))
+	require.ElementsMatch(t, []string{"0", "1"}, scanAll(c, 10))
+}
+
+func TestTagSlicesStayTheCallers(t *testing.T) {
+	c, tags := open[string, int](t), []string{"b", "a", "spare"}
+	mustSet(t, c, "k", 1, ember.Tags(tags[:2]...), ember.Tags("c"))
+	require.Equal(t, []string{"b", "a", "spare"}, tags)
+	clear(tags)
+	clear(mustInspect(t, c, "k").Tags)
+	require.Equal(t, []string{"a", "b", "c"}, mustInspect(t, c, "k").Tags)
+}
+
+func TestReadersLoseATagAtOneMoment(t *testing.T) {
+	const keys = 500
+	c := open[string, int](t)
+	for range 10 {
+		setRange(t, c, 0, keys, ember.Tags("t"))
+		together(2, func(worker int) {
+			if worker == 0 {
+				c.DeleteTag("t")
+				return
+			}
+			for second(c.Get(strconv.Itoa(keys-1))) && second(c.Get("0")) {
+				runtime.Gosched()
+			}
+			for i := range keys {
+				if second(c.Get(strconv.Itoa(i))) {
+					t.Errorf("key %d outlived another with its tag", i)
+					return
+				}
+			}
+		})
+	}
+}
+
+func TestUpdateDoesNotEscapeDeleteTag(t *testing.T) {
+	forEach(t, map[string]probe{"Replace": probes["Replace"], "Expire": probes["Expire"]}, func(t *testing.T, update probe) {
+		c := open[string, int](t)
+		var done atomic.Bool
+		together(2, func(worker int) {
+			for worker == 0 && !done.Load() {
+				update(c, "k")
+				runtime.Gosched()
+			}
+			for round := 0; worker == 1 && round < 2000 && !t.Failed(); round++ {
+				assert.NoError(t, c.Set("k", 1, ember.Tags("t")))
+				runtime.Gosched()
+				c.DeleteTag("t")
+				assert.False(t, second(c.Get("k")))
+			}
+			done.Store(true)
+		})
+	})
+}
+
+// A walk of the cache would come upon the expired entries, and reclaim them.
+func TestDeleteTagVisitsNoOtherEntry(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		c := open[string, int](t, ember.WithHz(1))
+		setRange(t, c, 0, 1000, ember.TTL(shortLife), ember.Tags("other"))
+		setRange(t, c, 1000, 1003, ember.Tags("t"))
+		mustSet(t, c, "expired", 1, ember.TTL(shortLife), ember.Tags("t"))
+		elapse(shortLife)
+		require.Equal(t, 3, c.DeleteTag("t"))
+		require.Equal(t, 1000, c.Len())
+	})
+}
+
+func TestTagIndexIsInsideTheBudget(t *testing.T) {
+	const budget = 1 << 20
+	before := heapInUse()
+	c := open[int, int](t, ember.WithMaxMemory(budget))
+	for i := range 6000 {
+		mustSet(t, c, i, i, ember.Tags("shared", strconv.Itoa(i), strings.Repeat("x", 100)+strconv.Itoa(i)))
+	}
+	stats := c.Stats()
+	assert.InEpsilon(t, budget, heapInUse()-before, 0.1)
+	assert.Greater(t, stats.TagBytes, int64(budget/4))
+	assert.Equal(t, stats.Entries, c.DeleteTag("shared"))
+	assert.Zero(t, c.Stats().TagBytes)
+}
