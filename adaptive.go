@@ -26,7 +26,7 @@ func (c *Cache[K, V]) adaptiveTickLength(entries int, cfg *config) int {
 // adaptiveScore turns the model's worth of e into a pool score: worth per byte, where bytes are what is scarce.
 func (c *Cache[K, V]) adaptiveScore(worth float32, e *entry[K, V], cfg *config) uint64 {
 	if cfg.maxMemory != unlimited && (cfg.maxEntries == unlimited || c.budget.entries.Load() < cfg.maxEntries) {
-		worth /= float32(c.cost(e))
+		worth = adaptive.PerByte(worth, c.cost(e))
 	}
 	return uint64(math.Float32bits(worth)) + 1 // floats that are not negative sort as their bits do
 }

@@ -43,7 +43,9 @@ func (h *Hand) Admit(hash, now uint32, _ int) uint32 {
 	}
 	set.Store(uint64(ghosts.with(way, 0)))
 	class, age := ghosts.at(way).class(), ghosts.at(way).age(now)
-	h.counts[cellOf(class, age)].ghostHits++
+	if class != echoed || age > 1 { // or else Missed has just counted it
+		h.counts[cellOf(class, age)].ghostHits++
+	}
 	return pack(promoted(class, age, dice(hash, now)), now)
 }
 

@@ -11,7 +11,6 @@ package adaptive
 
 import (
 	"math"
-	"math/bits"
 	"sync"
 )
 
@@ -30,6 +29,13 @@ const (
 	hopeHits     = 30   // how many hits it takes to halve hope
 	risingGain   = 4    // hope is whole when a quarter of the hits come from rising rates
 
+	deviations = 2 // a difference beyond this many standard deviations is not noise
+
+	youngSpans    = 6   // up to a quarter of a turnover
+	likelyReads   = 1.2 // expected reads that make one of them 70% likely
+	firstReadHope = 0.5 // reads a tick
+	awaitedScore  = 64  // above any learned score
+
 	countedHits = 512 // hits that a cell's long memory needs; beyond that, its stride grows
 	maxStride   = 256
 )
@@ -39,20 +45,11 @@ func hopedRate(class int) float32 {
 	return 3 * float32(1+4*max(0, class-echoed)) / ticksPerTurnover
 }
 
-type tally struct{ hits, exposure float32 }
-
-func (t *tally) fade(keep float32, add tally) {
-	// The floor keeps an idle cell away from denormal numbers, which are slow.
-	const floor = 1e-9
-	t.hits = t.hits*keep + add.hits + floor
-	t.exposure = t.exposure*keep + add.exposure + floor
-}
-
 type learner struct {
-	mu          sync.Mutex // guards everything below
-	epoch       epoch
-	short, long [cells]tally
-	evictions   int // so far, until epochs are settled
+	mu        sync.Mutex // guards everything below
+	epoch     epoch
+	memories  [cells]memory
+	evictions int // so far, until epochs are settled
 }
 
 // epoch is what the hands have merged since the last rebuild.
@@ -73,7 +70,7 @@ func (m *Model) startLearning() *learner {
 }
 
 func (l *learner) epochLength(entries int) int {
-	return max(firstEpoch, l.evictions/8, entries/epochsPerTurnover)
+	return max(firstEpoch, min(l.evictions/8, max(settledEpoch, entries/epochsPerTurnover)))
 }
 
 // rebuild ends the epoch and publishes new ratings.
@@ -81,35 +78,43 @@ func (l *learner) rebuild(m *Model, entries int) {
 	l.remember(m, entries)
 	hope := l.hope()
 	for class := range classes {
-		var rates [spans]float32
-		hoped := hope * hopedRate(class) * hopeExposure
-		for span := range spans {
-			long, short := l.long[class*spans+span], l.short[class*spans+span]
-			weight := float32(priorHits * stride(long.hits))
-			rates[span] = (short.hits + weight) / (short.exposure + weight*(long.exposure+hopeExposure)/(long.hits+hoped))
+		row := (*[spans]memory)(l.memories[class*spans:])
+		scores := bestYields(ratesOf(row, hope*hopedRate(class)))
+		if class == unread {
+			awaitFirstReads(row, &scores)
 		}
-		for span, score := range bestYields(&rates) {
-			cell := class*spans + span
-			m.ratings[cell].Store(rating(score, stride(l.long[cell].hits)))
+		for span, score := range scores {
+			m.ratings[class*spans+span].Store(rating(score, stride(row[span].long.hits)))
 		}
 	}
 }
 
-// remember moves the epoch's counts into both memories.
+// awaitFirstReads puts young unread entries above all others while most of them get their first read soon. That can
+// cost hits among hot keys, but callers count on finding what they have just written. Where nothing is known, it assumes so.
+func awaitFirstReads(row *[spans]memory, scores *[spans]float32) {
+	var reads float32 // expected, from this span to the end of youth
+	for span := youngSpans - 1; span >= 0; span-- {
+		m := row[span]
+		usual := m.long.rate(firstReadHope)
+		if reads += spanWidth[span] * m.short.rate(usual); reads >= likelyReads {
+			scores[span] += awaitedScore
+		}
+	}
+}
+
+// remember moves the epoch's counts into the memories.
 func (l *learner) remember(m *Model, entries int) {
 	// Where most inserts evict nothing, a few samples would stand for a long time that they did not see.
 	trust := min(1, 2*float32(l.epoch.evictions)/(l.epoch.inserts+1))
 	turnovers := float64(l.epoch.evictions) / float64(max(entries, settledEpoch))
-	keepShort, keepLong := float32(math.Exp(-turnovers/shortMemory)), float32(math.Exp(-turnovers/longMemory))
+	f := fading{float32(math.Exp(-turnovers / shortMemory)), float32(math.Exp(-turnovers / longMemory)), trust}
 	for cell, seen := range &l.epoch.tallies {
 		if m.hits[cell].Load() != 0 {
 			seen.hits += float32(m.hits[cell].Swap(0))
 		}
-		seen = tally{seen.hits * trust, seen.exposure * trust}
-		l.short[cell].fade(keepShort, seen)
-		l.long[cell].fade(keepLong, seen)
+		l.memories[cell].add(seen, f)
 	}
-	l.evictions = min(l.evictions+l.epoch.evictions, 8*settledEpoch)
+	l.evictions = min(l.evictions+l.epoch.evictions, 1<<30)
 	l.epoch = epoch{}
 }
 
@@ -121,11 +126,11 @@ func (l *learner) hope() float32 {
 	for class := range classes {
 		lowest := float32(math.MaxFloat32)
 		for span := 1; span < spans; span++ {
-			t := l.long[class*spans+span]
+			t := l.memories[class*spans+span].long
 			if t.exposure < 1 {
 				continue
 			}
-			noise := 2 * float32(math.Sqrt(float64(t.hits*float32(stride(t.hits)))))
+			noise := noiseOf(t.hits, stride(t.hits))
 			all += t.hits
 			if excess := t.hits - noise - t.exposure*lowest; excess > 0 {
 				rising += excess
@@ -136,35 +141,4 @@ func (l *learner) hope() float32 {
 		}
 	}
 	return max(leastHope, min(1, risingGain*rising/all))
-}
-
-// stride spares busy cells most of their shared writes.
-func stride(hits float32) uint32 {
-	if hits >= countedHits*maxStride/2 {
-		return maxStride
-	}
-	return 1 << bits.Len32(uint32(hits*(1.0/countedHits)))
-}
-
-// bestYields returns, for an entry at the start of each span, the best ratio of expected hits to expected time held over
-// all the ages at which it could be given up (a Gittins index). It works back from the oldest span, keeping a stack of
-// runs of spans whose yields fall with age; a span absorbs the runs after it for as long as they raise its yield.
-func bestYields(rates *[spans]float32) (yields [spans]float32) {
-	type run struct{ hits, held, unused float32 } // for one entry that enters the run
-	var stack [spans]run
-	depth := 0
-	for span := spans - 1; span >= 0; span-- {
-		expected := rates[span] * spanWidth[span]
-		unused := 1 / (1 + expected + expected*expected/2) // close to exp(-expected)
-		held := spanWidth[span] * (1 + expected/2) * unused
-		r := run{held * rates[span], held, unused}
-		for ; depth > 0 && stack[depth-1].hits*r.held >= r.hits*stack[depth-1].held; depth-- {
-			next := stack[depth-1]
-			r = run{r.hits + r.unused*next.hits, r.held + r.unused*next.held, r.unused * next.unused}
-		}
-		stack[depth] = r
-		depth++
-		yields[span] = r.hits / r.held
-	}
-	return yields
 }

@@ -37,7 +37,11 @@ func New() *Model {
 	m := &Model{}
 	for class := range classes {
 		for span := range spans {
-			m.ratings[class*spans+span].Store(rating(hopedRate(class), 0))
+			score := hopedRate(class)
+			if class == unread && span < youngSpans {
+				score += awaitedScore
+			}
+			m.ratings[class*spans+span].Store(rating(score, 0))
 		}
 	}
 	return m
@@ -47,14 +51,32 @@ func New() *Model {
 func (m *Model) Hit(field, now, hash uint32) uint32 {
 	class, age, random := classOf(field), ageOf(field, now), dice(hash, now)
 	if age > 0 {
-		cell := cellOf(class, age)
-		if stride := m.ratings[cell].Load() & strideMask; stride != 0 && random>>8&(stride-1) == 0 {
-			m.hits[cell].Add(stride)
-		}
+		m.countHit(cellOf(class, age), random)
 	} else if class != unread {
 		return field // now is stale
 	}
 	return pack(promoted(class, age, random), now)
+}
+
+// Missed records a read that found nothing. It counts the first read of a key that was evicted unread, because Admit
+// may never hear of it: a caller who has lost a login does not write it again. It takes no lock.
+func (m *Model) Missed(hash, now uint32) {
+	set := m.history.Load().setOf(hash)
+	if set == nil {
+		return
+	}
+	ghosts := ghostSet(set.Load())
+	if way, found := ghosts.find(hash); found && ghosts.at(way).class() == unread {
+		m.countHit(cellOf(unread, ghosts.at(way).age(now)), dice(hash, now))
+		set.Store(uint64(ghosts.with(way, newGhost(hash, pack(echoed, now), now))))
+	}
+}
+
+// countHit reads random above its low byte, which is for promoted.
+func (m *Model) countHit(cell, random uint32) {
+	if stride := m.ratings[cell].Load() & strideMask; stride != 0 && random>>8&(stride-1) == 0 {
+		m.hits[cell].Add(stride)
+	}
 }
 
 // Score returns what an entry is worth, in hits a tick. It is positive, and the lowest should go first.
@@ -66,4 +88,14 @@ func (m *Model) Score(field, now uint32) float32 {
 // score breaks ties in favour of the older entry, which in a loop is the nearer to its next use.
 func (m *Model) score(cell, age uint32) float32 {
 	return math.Float32frombits(m.ratings[cell].Load()&^strideMask | age)
+}
+
+// PerByte weighs a score by the entry's size. An entry that is expected to earn two hits a turnover or more stays above all
+// that are not: its field shows at most one hit a tick however hot it is, and evicting it would free its room only briefly.
+func PerByte(score float32, bytes int64) float32 {
+	const hot = 2.0 / ticksPerTurnover
+	if score >= hot {
+		score *= 1 << 64
+	}
+	return score / float32(bytes)
 }
