@@ -53,6 +53,13 @@ func (c *Cache[K, V]) learnEviction(h *hand, e *entry[K, V], cfg *config) {
 	}
 }
 
+// trimHistory drops a history that is far too large for what the cache holds now.
+func (c *Cache[K, V]) trimHistory() {
+	if c.model.HistoryBytes() > 16*c.budget.entries.Load() {
+		c.dropHistory()
+	}
+}
+
 func (c *Cache[K, V]) dropHistory() {
 	c.budget.release(room{bytes: c.model.DropHistory()})
 }

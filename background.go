@@ -152,7 +152,10 @@ func (c *Cache[K, V]) runBackground() {
 		timedKeysLeft := expires && c.runExpiryCycle(tuning, c.cycle.allowance)
 		// A simulation leaves resizing to its writes, so that nothing depends on real time.
 		simulated := cfg.seeded && cfg.clock != nil
-		resizing := !simulated && c.resizeInBackground(cfg)
+		resizing := !simulated && (c.snapshots.Load() > 0 || c.resizeFor(backgroundBudget, cfg))
+		if !simulated {
+			c.trimHistory()
+		}
 		secondOpen := cfg.clock == nil && !c.recency.endSecond(cfg, c.clock.Now())
 		if wanted := c.budget.wanted.Load(); !simulated && wanted <= cfg.maxMemory-c.budget.bytes.Load() {
 			c.budget.wanted.CompareAndSwap(wanted, 0) // the room is there, and nobody claimed it

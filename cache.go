@@ -72,6 +72,7 @@ func New[K comparable, V any](opts ...Option) (*Cache[K, V], error) {
 	c.tags.latest.Store(new(tagDeletion))
 	c.lazy.idle.L = &c.lazy.mu
 	c.initBackground()
+	c.derive(&cfg)
 	c.install(nil, cfg)
 	return c, nil
 }
@@ -84,7 +85,9 @@ func shardsFor(cfg *config) int {
 
 func (c *Cache[K, V]) random(cfg *config) uint64 {
 	if cfg.seeded {
-		return rand.NewPCG(cfg.seed, c.draws.Add(1)).Uint64()
+		var source rand.PCG
+		source.Seed(cfg.seed, c.draws.Add(1))
+		return source.Uint64()
 	}
 	return rand.Uint64()
 }
@@ -109,7 +112,9 @@ func (c *Cache[K, V]) use(key K) (e *entry[K, V], now int64) {
 		hash = c.hasher.Hash(key)
 	}
 	e, now = c.dict.find(hash, key), clock.Past
-	if e != nil && e.has(flagDeadline) {
+	if e == nil {
+		c.model.Missed(hash, c.recency.now())
+	} else if e.has(flagDeadline) {
 		e, now = c.checkAndSlide(e)
 	}
 	if e != nil && !c.recency.isCurrent(e.loadMeta()) {

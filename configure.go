@@ -13,8 +13,12 @@ import (
 // error none. New times apply to later writes.
 //
 // A lowered limit is worked off in slices (see [WithEvictionTenacity]), the first of them before
-// Configure returns; meanwhile no write adds to the usage. Giving a byte budget to a cache that
-// had none measures the stored values, so nobody may be modifying one at that moment.
+// Configure returns; meanwhile no write adds to the usage.
+//
+// Two changes walk the whole cache. Giving a byte budget to a cache that had none measures the
+// stored values, so nobody may be modifying one at that moment. Combining a byte budget with a
+// volatile policy or [NoEviction] sets aside room for a deadline in each entry, so that
+// [Cache.Expire] works when the cache is full; the old policy may evict for that.
 func (c *Cache[K, V]) Configure(opts ...Option) error {
 	if err := c.reconfigure(opts); err != nil {
 		return err
@@ -34,9 +38,10 @@ func (c *Cache[K, V]) reconfigure(opts []Option) error {
 		if err := cfg.apply(opts, true); err != nil {
 			return err
 		}
-		if cfg.maxMemory != unlimited && old.maxMemory == unlimited && c.meter.needed() {
+		c.derive(&cfg)
+		if cfg.measures && (!old.measures || old.reshaping) || cfg.baseFlags != 0 && (old.baseFlags == 0 || old.reshaping) {
 			var err error
-			if old, err = c.measureStored(old); err != nil {
+			if old, err = c.reshapeStored(old, &cfg); err != nil {
 				return fmt.Errorf("ember: WithMaxMemory: %w", err)
 			}
 		}
@@ -46,16 +51,20 @@ func (c *Cache[K, V]) reconfigure(opts []Option) error {
 	}
 }
 
-// install makes cfg the configuration, if old still is.
-func (c *Cache[K, V]) install(old *config, cfg config) bool {
+// derive sets what cfg asks of each entry.
+func (c *Cache[K, V]) derive(cfg *config) {
 	cfg.measures = cfg.maxMemory != unlimited && c.meter.needed()
-	cfg.baseFlags = 0
+	cfg.baseFlags, cfg.reshaping = 0, false
 	if cfg.maxMemory != unlimited && cfg.policy.class() == timedKeys {
 		cfg.baseFlags = flagDeadline // so that Expire needs no room in a cache that cannot make any
 	}
+}
+
+// install makes cfg the configuration, if old still is.
+func (c *Cache[K, V]) install(old *config, cfg config) bool {
 	switched := old != nil && old.policy.format() != cfg.policy.format()
 	if switched {
-		cfg.inherited = c.newField(&cfg, c.clock.Now())
+		cfg.inherited = c.inheritedField(&cfg)
 	}
 	if !c.config.CompareAndSwap(old, &cfg) {
 		return false
@@ -73,28 +82,31 @@ func (c *Cache[K, V]) install(old *config, cfg config) bool {
 	return true
 }
 
-// measureStored makes writes measure, and then measures what is stored. It returns the
-// configuration that it left in force, or nil if another call changed it meanwhile.
-func (c *Cache[K, V]) measureStored(old *config) (*config, error) {
-	measuring := *old
-	measuring.measures = true
-	if !c.config.CompareAndSwap(old, &measuring) {
+// reshapeStored makes new entries, and then stored ones, what next asks for, under old's policy.
+// It returns the configuration that it left in force, or nil if another call changed it meanwhile.
+func (c *Cache[K, V]) reshapeStored(old, next *config) (*config, error) {
+	interim := *old
+	interim.measures, interim.baseFlags, interim.maxMemory = next.measures, next.baseFlags, max(old.maxMemory, next.maxMemory)
+	interim.reshaping = true
+	if !c.config.CompareAndSwap(old, &interim) {
 		return nil, nil
 	}
 	for e := range c.entries {
-		for e != nil && !e.measured() {
+		for e != nil && (next.measures && !e.measured() || next.baseFlags&^e.loadMeta() != 0) {
 			w := write[K, V]{key: e.key, value: e.value, hash: e.hash, requires: unchanged, seen: e, mode: remeasuring}
-			if stored, err := c.store(&w); err != nil {
+			stored, err := c.store(&w)
+			if err != nil && !isAboutRoom(err) {
 				restored := *old
-				c.config.CompareAndSwap(&measuring, &restored)
+				c.config.CompareAndSwap(&interim, &restored)
 				return nil, err
-			} else if stored {
+			}
+			if stored || err != nil || c.config.Load() != &interim {
 				break
 			}
 			e = c.lookup(e.hash, e.key)
 		}
 	}
-	return &measuring, nil
+	return &interim, nil
 }
 
 // sliceFor returns how long one slice of eviction may run, by Redis's formula.
@@ -112,15 +124,17 @@ func sliceFor(tenacity int) time.Duration {
 // It reports whether another slice would get further.
 func (c *Cache[K, V]) reclaimSlice() bool {
 	const victimsPerCheck = 16
-	start := time.Now()
+	start, slice := time.Now(), sliceFor(c.config.Load().tenacity)
 	for {
 		o := c.begin()
 		over := c.budget.exceeds(o.cfg)
 		if c.overage.observe(over); !over {
 			return false
 		}
-		if c.model.HistoryBytes() > o.cfg.maxMemory/8 {
-			c.dropHistory()
+		c.dropHistory() // it was sized for the old limit
+		// Tables shrink first, or entries would be evicted to pay for empty buckets.
+		if c.budget.bytes.Load() > o.cfg.maxMemory && c.resizeFor(slice-time.Since(start), o.cfg) {
+			return true
 		}
 		o.reclaiming = true
 		c.readClockIfNeeded(&o)
@@ -133,9 +147,9 @@ func (c *Cache[K, V]) reclaimSlice() bool {
 		h.mu.Unlock()
 		c.finish(&o)
 		if !evicting {
-			return c.resizeInBackground(o.cfg) // smaller tables are all that is left to gain
+			return c.resizeFor(slice, o.cfg) // smaller tables are all that is left to gain
 		}
-		if time.Since(start) >= sliceFor(o.cfg.tenacity) {
+		if time.Since(start) >= slice {
 			return true
 		}
 	}

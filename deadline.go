@@ -41,6 +41,14 @@ func (e *entry[K, V]) causeOr(live Cause, now int64) Cause {
 	return live
 }
 
+// nowIfExpiring returns the time, or clock.Past if no entry has ever had a deadline.
+func (c *Cache[K, V]) nowIfExpiring() int64 {
+	if c.expiring.Load() {
+		return c.clock.Now()
+	}
+	return clock.Past
+}
+
 // isGone is gone, reading the clock only if e has a deadline.
 func (c *Cache[K, V]) isGone(e *entry[K, V], o *operation[K, V]) bool {
 	if e.timed() {
@@ -146,9 +154,6 @@ func (cond Condition) holds(old, proposed int64) bool {
 
 // Expire gives key a TTL of d from now, and reports whether key was present. If d is not positive,
 // it deletes key. An idle timeout stays in force.
-//
-// It also returns false if the deadline's 8 bytes cannot be had: in a full cache that cannot
-// evict, for an entry written before Configure chose such a policy.
 func (c *Cache[K, V]) Expire(key K, d time.Duration) bool { return c.ExpireIf(key, d, 0) }
 
 // ExpireIf is [Cache.Expire] only if cond holds for key's TTL. It reports whether it did anything.

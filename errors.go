@@ -29,6 +29,10 @@ var (
 	ErrClosed = errors.New("ember: the cache is closed; make another with New")
 )
 
+func isAboutRoom(err error) bool {
+	return errors.Is(err, ErrOutOfMemory) || errors.Is(err, ErrTooLarge)
+}
+
 // A PanicError is what callers get when the load that they waited for ended in a panic
 // or in runtime.Goexit. The caller that started the load gets the panic itself.
 type PanicError struct {

@@ -160,7 +160,7 @@ func (c *Cache[K, V]) evictCandidate(h *hand, victim candidate, o *operation[K, 
 	}
 	c.unlink(s, e, at, cause, o)
 	s.mu.Unlock()
-	if cause == Evicted && cfg.policy == Adaptive {
+	if cause == Evicted && cfg.policy == Adaptive && !o.reclaiming {
 		c.learnEviction(h, e, cfg)
 	}
 	return true

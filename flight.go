@@ -49,7 +49,8 @@ type flight[K comparable, V any] struct {
 	load      *load[K, V]
 	key       K
 	hash      uint32
-	inherited []string // the tags of the entry that it refreshes
+	refreshed *entry[K, V] // the live entry when it began, if any
+	inherited []string     // that entry's tags
 
 	// Set under the shard's lock, while the flight is registered.
 	done chan struct{} // made for the first waiter
@@ -90,7 +91,7 @@ func (s *shard[K, V]) startFlight(l *load[K, V], hash uint32, key K, current *en
 		l.others = append(l.others, f)
 	}
 	l.started = true
-	f.load, f.key, f.hash, f.inherited = l, key, hash, tagNames(current.liveTags())
+	f.load, f.key, f.hash, f.refreshed, f.inherited = l, key, hash, current, tagNames(current.liveTags())
 	if s.flights == nil {
 		s.flights = make(map[K]*flight[K, V])
 	}
@@ -239,7 +240,7 @@ func (c *Cache[K, V]) land(f *flight[K, V], result *Result[V], err error) {
 		stored, problem = c.store(&w)
 	}
 	// The caller has its value whether or not there was room, but must learn of a mistake of its own.
-	if problem != nil && !errors.Is(problem, ErrOutOfMemory) && !errors.Is(problem, ErrTooLarge) && !errors.Is(problem, ErrClosed) {
+	if problem != nil && !isAboutRoom(problem) && !errors.Is(problem, ErrClosed) {
 		c.reject(f.load, f.key, w.value, f)
 		c.fail(f, problem)
 		return
@@ -284,11 +285,11 @@ func (c *Cache[K, V]) reject(l *load[K, V], key K, value V, f *flight[K, V]) {
 	if c.meter.heavy(e) {
 		e.meta = flagHeavy
 	}
-	// A loader may return the very object that the cache holds, or that abandon just removed.
+	// A loader may return the very object that the cache holds, or the one that it was to refresh.
 	if current := c.dict.find(e.hash, key); current.present() && c.meter.sameObject(current, e) {
 		return
 	}
-	if last := len(l.notices) - 1; last >= 0 && l.notices[last].entry.key == key && c.meter.sameObject(l.notices[last].entry, e) {
+	if f != nil && f.refreshed.present() && c.meter.sameObject(f.refreshed, e) {
 		return
 	}
 	o := c.begin()

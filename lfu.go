@@ -7,7 +7,7 @@ package ember
 //	adaptive   a class above a 16-bit tick (internal/adaptive)
 //
 // The entry also records the format. After a change of policy, a field in another format is read
-// as that of an entry made at the moment of the change, until its next use rewrites it.
+// as that of an entry made before the change and not used since, until its next use rewrites it.
 //
 // Readers store the field without a lock, and only when it changes. Of two racing uses, one may be lost.
 
@@ -49,6 +49,15 @@ func (c *Cache[K, V]) newField(cfg *config, now int64) uint32 {
 		return adaptive.Field(0, c.recency.now())
 	}
 	return c.recency.now() & fieldMask
+}
+
+// inheritedField returns the field that stands for those of the previous policy.
+func (c *Cache[K, V]) inheritedField(cfg *config) uint32 {
+	if cfg.policy == Adaptive {
+		const turnover = 32 // ticks; any younger, and these entries would be protected as newcomers
+		return adaptive.Field(0, c.recency.now()-turnover)
+	}
+	return c.newField(cfg, c.clock.Now())
 }
 
 // usedField returns e's field after one more use. It may read the clock.

@@ -133,7 +133,7 @@ func (c *Cache[K, V]) fetch(ctx context.Context, key K, r *request[K, V], opts [
 		return Lease[V]{}, err
 	}
 	for {
-		seat, err := c.board(ctx, key, r)
+		seat, err := c.board(ctx, key, c.nowIfExpiring(), r)
 		if err != nil {
 			return Lease[V]{}, err
 		}
@@ -151,21 +151,19 @@ func (c *Cache[K, V]) fetch(ctx context.Context, key K, r *request[K, V], opts [
 }
 
 // board joins key's flight or adds one to r's load, unless key turns out to be present.
-// It runs no listener once r has a flight, since a listener could come to wait for that.
-func (c *Cache[K, V]) board(ctx context.Context, key K, r *request[K, V]) (seat[K, V], error) {
+// It runs none of the caller's code, which could panic or come to wait for r's earlier flights.
+func (c *Cache[K, V]) board(ctx context.Context, key K, now int64, r *request[K, V]) (seat[K, V], error) {
 	hash := c.hasher.Hash(key)
 	if !c.hasher.Findable(key) {
 		return seat[K, V]{}, ErrInvalidKey
 	}
-	o := c.begin()
-	c.readClockIfNeeded(&o)
 	if r.load == nil {
 		r.load = c.newLoad(ctx, r.loader, r.terms)
 	}
 	s := c.dict.shardOf(hash)
 	s.mu.Lock()
 	current := c.dict.find(hash, key)
-	if current != nil && current.causeOr(unreported, o.now) != unreported {
+	if current != nil && current.causeOr(unreported, now) != unreported {
 		current = nil
 	}
 	if closed := c.config.Load().closed; closed || current != nil && !r.force {
@@ -268,9 +266,9 @@ func (c *Cache[K, V]) GetOrLoadMany(ctx context.Context, keys []K, load func(con
 
 // fetchMany adds the values of keys to values, and returns the keys that must be loaded again.
 func (c *Cache[K, V]) fetchMany(ctx context.Context, keys []K, r *request[K, V], values map[K]V) (again []K, firstErr error) {
-	seats := make([]seat[K, V], 0, len(keys))
+	seats, now := make([]seat[K, V], 0, len(keys)), c.nowIfExpiring()
 	for _, key := range keys {
-		seat, err := c.board(ctx, key, r)
+		seat, err := c.board(ctx, key, now, r)
 		if err != nil {
 			firstErr = err
 			break

@@ -46,6 +46,7 @@ type config struct {
 	// What follows is derived from the above.
 	measures  bool   // writes measure keys and values
 	baseFlags uint32 // the least shape of a new entry
+	reshaping bool   // stored entries may not match those two yet
 	inherited uint32 // the field that stands for one written under another policy
 	closed    bool
 }

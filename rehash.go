@@ -6,7 +6,7 @@ package ember
 // The second table is reserved from the budget first. If it does not fit, chains grow longer; once
 // they are too long, writers are asked to gather room for it (budget.go).
 //
-// Everything here runs under the shard's lock, except resizeInBackground.
+// Everything here runs under the shard's lock, except resizeFor.
 
 import (
 	"math"
@@ -19,9 +19,10 @@ import (
 
 const (
 	// Loads, in entries per bucket.
-	growLoad     = 5
-	pressingLoad = 8 // Redis's 1.618 times growLoad: growth now evicts if it must
-	shrinkLoad   = 1
+	growLoad        = 5
+	pressingLoad    = 8 // Redis's 1.618 times growLoad: growth now evicts if it must
+	shrinkLoad      = 1
+	tightShrinkLoad = 2 // above a lowered limit
 
 	maxShrink        = 8  // a table shrinks at most this many times at once
 	avoidFactor      = 4  // during a snapshot, how much further a load must go before a resize
@@ -125,8 +126,10 @@ func (c *Cache[K, V]) resize(s *shard[K, V], steps int, ceiling int64) bool {
 
 // resizeTarget returns the size that s's table should have, and whether that is worth evicting for.
 func (c *Cache[K, V]) resizeTarget(s *shard[K, V], buckets int) (target int, pressing bool) {
-	slack := 1
-	if c.snapshots.Load() > 0 {
+	slack, sparse := 1, shrinkLoad
+	if c.budget.bytes.Load() > c.config.Load().maxMemory {
+		sparse = tightShrinkLoad
+	} else if c.snapshots.Load() > 0 {
 		slack = avoidFactor
 	}
 	switch {
@@ -134,7 +137,7 @@ func (c *Cache[K, V]) resizeTarget(s *shard[K, V], buckets int) (target int, pre
 		return c.dict.bucketsFor(s, s.count), s.count > buckets*pressingLoad
 	case s.count == 1 && buckets <= maxShrink:
 		return 1, false
-	case s.count*slack < buckets*shrinkLoad:
+	case s.count*slack < buckets*sparse:
 		// A quarter to spare keeps the new table from growing again at once.
 		target = max(c.dict.bucketsFor(s, s.count+s.count/4), (buckets+maxShrink-1)/maxShrink)
 		return min(target, buckets), true
@@ -197,11 +200,8 @@ func (c *Cache[K, V]) dropTables(s *shard[K, V]) (cost int64) {
 	return cost
 }
 
-// resizeInBackground spends up to backgroundBudget on resizes, and reports whether any work is left.
-func (c *Cache[K, V]) resizeInBackground(cfg *config) bool {
-	if c.snapshots.Load() > 0 {
-		return true
-	}
+// resizeFor spends up to limit on resizes, and reports whether any work is left.
+func (c *Cache[K, V]) resizeFor(limit time.Duration, cfg *config) bool {
 	ceiling := c.budget.ceiling(cfg)
 	start := time.Now()
 	for i := range c.dict.shards {
@@ -211,7 +211,7 @@ func (c *Cache[K, V]) resizeInBackground(cfg *config) bool {
 			// With a seed, growth is left to writes, so that the layout does not depend on timing.
 			more = !(cfg.seeded && s.growing()) && c.resize(s, backgroundSteps, ceiling)
 			s.mu.Unlock()
-			if more && time.Since(start) >= backgroundBudget {
+			if more && time.Since(start) >= limit {
 				return true
 			}
 		}

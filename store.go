@@ -159,11 +159,14 @@ func (c *Cache[K, V]) attempt(w *write[K, V], o *operation[K, V]) (outcome, erro
 		return declined, err
 	}
 	if w.expired = e.deadline() <= o.now; w.expired && !o.cfg.passiveExpiry {
+		if old != nil && old.gone(o.now) {
+			return conflicted, nil // e inherited the deadline of an entry that a reader just saw expire
+		}
 		return c.commitExpired(w, stored, e, o), nil
 	}
 	cost := c.cost(e)
 	need := room{1, cost + tagsCost(tags, old.liveTags())}
-	if need.bytes > o.cfg.maxMemory-smallestTableCost {
+	if need.bytes > o.cfg.maxMemory-smallestTableCost && (w.mode < retiming || cost > c.cost(old)) {
 		return declined, fmt.Errorf("%w (it needs %d bytes of %d)", ErrTooLarge, need.bytes+smallestTableCost, o.cfg.maxMemory)
 	}
 	if stored != nil {

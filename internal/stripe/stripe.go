@@ -19,14 +19,14 @@ func Hint() uint32 {
 }
 
 // A Tally counts hits and misses from many goroutines.
-type Tally [Hints]struct {
+type Tally [Hints / 4]struct {
 	hits, misses atomic.Uint64
 	_            [48]byte
 }
 
 // Count adds one hit or one miss.
 func (t *Tally) Count(hit bool) {
-	if cell := &t[Hint()]; hit {
+	if cell := &t[Hint()%uint32(len(t))]; hit {
 		cell.hits.Add(1)
 	} else {
 		cell.misses.Add(1)
