@@ -1,0 +1,160 @@
+//go:build unix
+
+package nearcache_test
+
+import (
+	"context"
+	"errors"
+	"strconv"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/ember/ember"
+	"github.com/ember/ember/contrib/nearcache"
+	"github.com/ember/ember/contrib/nearcache/internal/redistest"
+)
+
+// startLoad begins a load of "old" that names its tag only as it ends. finish lets it end, and returns its value.
+func startLoad(t *testing.T, c *textCache, key string) (finish func() string) {
+	g := newGate()
+	result := async(func() string {
+		value, err := c.GetOrLoadResult(t.Context(), key, func(context.Context, string) (ember.Result[string], error) {
+			g.pass()
+			return ember.Result[string]{Value: "old", Tags: []string{"tag"}}, nil
+		})
+		return describe(value, true, err)
+	})
+	<-g.reached
+	return func() string {
+		g.open()
+		return <-result
+	}
+}
+
+func TestAChangeBeatsALoad(t *testing.T) {
+	forEach(t, allChanges, func(t *testing.T, ch change, s *redistest.Server) {
+		var n network
+		loader, writer := steady(t, n.client(t, s)), steady(t, s.Client(t))
+		n.silent.Store(true) // the server alone must decide
+		finish := startLoad(t, loader, "k")
+		assert.Equal(t, absent, get(writer, "k"), "a claim is not a value")
+		require.NoError(t, ch.apply(t.Context(), writer, s.Client(t)))
+		assert.Equal(t, "old", finish())
+		assert.Equal(t, ch.want, get(loader, "k"))
+		assert.EqualValues(t, 1, loader.Stats().UnstoredLoads)
+	})
+}
+
+func TestALaterCallerDoesNotJoinAnOvertakenLoad(t *testing.T) {
+	forEach(t, allChanges, func(t *testing.T, ch change, s *redistest.Server) {
+		loader, writer := steady(t, s.Client(t)), steady(t, s.Client(t))
+		finish := startLoad(t, loader, "k")
+		require.NoError(t, ch.apply(t.Context(), writer, s.Client(t)))
+		assert.Equal(t, "new", must(loader.GetOrLoad(t.Context(), "k", loaded("new"), nearcache.Tags("tag"))))
+		assert.Equal(t, "old", finish())
+		assert.Equal(t, "new", get(loader, "k"))
+	})
+}
+
+func TestTheLogOfDeletedTags(t *testing.T) {
+	t.Parallel()
+	ctx, admin := t.Context(), redistest.Start(t).Client(t)
+	c := steady(t, admin)
+	const log = "ember-log:{test:0}"
+
+	must(c.DeleteTag(ctx, "tag"))
+	assert.Zero(t, admin.Exists(ctx, log).Val(), "there is no log without loads")
+	finish := startLoad(t, c, "unaffected")
+	must(c.DeleteTag(ctx, "other"))
+	finish()
+	assert.Equal(t, "old", get(c, "unaffected"))
+
+	finish = startLoad(t, c, "overflowed")
+	must(c.DeleteTag(ctx, "tag"))
+	for i := range 1100 {
+		must(c.DeleteTag(ctx, strconv.Itoa(i)))
+	}
+	must(c.GetOrLoad(ctx, "starts a new log", loaded("")))
+	assert.Less(t, admin.HLen(ctx, log).Val(), int64(1030))
+	assert.Positive(t, admin.PTTL(ctx, log).Val())
+	finish()
+	assert.Equal(t, absent, get(c, "overflowed"))
+}
+
+func TestCallersShareOneLoad(t *testing.T) {
+	t.Parallel()
+	s := redistest.Start(t)
+	c, other := steady(t, s.Client(t)), steady(t, s.Client(t))
+	const keys = 20
+	for i := range keys {
+		var callers sync.WaitGroup
+		for range 16 {
+			callers.Go(func() { assert.Equal(t, "v", must(c.GetOrLoad(t.Context(), strconv.Itoa(i), loaded("v")))) })
+		}
+		callers.Wait()
+	}
+	assert.EqualValues(t, keys, c.Stats().Loads)
+	holds(t, c, "0", "v")
+	assert.Equal(t, "v", must(other.GetOrLoad(t.Context(), "0", loaded("again"))))
+}
+
+func TestALoadThatStoresNothingLeavesNothing(t *testing.T) {
+	t.Parallel()
+	ctx, admin := t.Context(), redistest.Start(t).Client(t)
+	c := open(t, admin, textConfig{LoadTimeout: 50 * time.Millisecond})
+	type result = ember.Result[string]
+	try := func(load func(context.Context) (result, error)) error {
+		defer func() { assert.Zero(t, admin.Exists(ctx, must(c.ServerKey("k"))).Val()) }()
+		return errorOf(c.GetOrLoadResult(ctx, "k", func(ctx context.Context, _ string) (result, error) { return load(ctx) }))
+	}
+	giving := func(r result, err error) error { return try(func(context.Context) (result, error) { return r, err }) }
+
+	broken := errors.New("broken")
+	assert.ErrorIs(t, giving(result{}, broken), broken)
+	assert.ErrorIs(t, giving(result{}, ember.ErrNotFound), ember.ErrNotFound)
+	assert.ErrorIs(t, giving(result{TTL: -1}, nil), ember.ErrInvalidTTL)
+	assert.NoError(t, giving(result{NoStore: true}, nil))
+	assert.NoError(t, giving(result{ExpireAt: time.Now()}, nil))
+	assert.Panics(t, func() { _ = try(func(context.Context) (result, error) { panic("loader") }) })
+	assert.ErrorIs(t, try(func(ctx context.Context) (result, error) {
+		<-ctx.Done()
+		return result{}, ctx.Err()
+	}), context.DeadlineExceeded)
+}
+
+func TestALoadersResultSetsItsDeadlineAndTags(t *testing.T) {
+	t.Parallel()
+	ctx, admin := t.Context(), redistest.Start(t).Client(t)
+	c := steady(t, admin)
+	for tag, result := range map[string]ember.Result[string]{
+		"option": {TTL: time.Hour},
+		"result": {ExpireAt: time.Now().Add(time.Hour), Tags: []string{"result"}},
+	} {
+		load := func(context.Context, string) (ember.Result[string], error) { return result, nil }
+		must(c.GetOrLoadResult(ctx, "k", load, nearcache.TTL(time.Minute), nearcache.Tags("option")))
+		assert.InDelta(t, 1, admin.PTTL(ctx, must(c.ServerKey("k"))).Val().Hours(), 0.1)
+		assert.Equal(t, 1, must(c.DeleteTag(ctx, tag)))
+	}
+}
+
+func TestACancelledCallerDoesNotEndTheLoad(t *testing.T) {
+	t.Parallel()
+	c := steady(t, redistest.Start(t).Client(t))
+	ctx, cancel := context.WithCancel(t.Context())
+	g := newGate()
+	first := async(func() error {
+		return errorOf(c.GetOrLoad(ctx, "k", func(ctx context.Context, _ string) (string, error) {
+			g.pass()
+			return "v", ctx.Err()
+		}))
+	})
+	<-g.reached
+	cancel()
+	assert.ErrorIs(t, <-first, context.Canceled)
+	g.open()
+	sees(t, c, "k", "v")
+}

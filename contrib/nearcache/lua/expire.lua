@@ -1,0 +1,8 @@
+-- Returns '' if there was a value to give the TTL.
+return once(function()
+  local value, tags = lookup(key)
+  if not value then return false end
+  redis.call('PEXPIRE', key, nextArg())
+  index(key, tags)
+  return ''
+end)
