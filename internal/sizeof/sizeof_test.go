@@ -234,7 +234,7 @@ func (s stated) CacheSize() int64 { return s.bytes }
 
 type statedRegistry struct{ registry }
 
-func (*statedRegistry) CacheSize() int64 { return 1001 }
+func (s *statedRegistry) CacheSize() int64 { return 1001 + int64(len(s.items)) }
 
 type inherits struct {
 	*stated
