@@ -34,10 +34,15 @@ func (h *Hand) Admit(hash, now uint32, _ int) uint32 {
 		return Field(0, now)
 	}
 	ghosts := ghostSet(set.Load())
-	if g := ghosts.at(h.inserts % ways); g != 0 {
+	way, found := ghosts.find(hash)
+	// The key's own ghost would be no fair sample.
+	sample := h.inserts % ways
+	if found {
+		sample = (way + 1 + h.inserts&1) % ways
+	}
+	if g := ghosts.at(sample); g != 0 {
 		h.counts[cellOf(g.class(), g.age(now))].ghosts++
 	}
-	way, found := ghosts.find(hash)
 	if !found {
 		return Field(0, now)
 	}

@@ -66,8 +66,12 @@ func (m *Model) Missed(hash, now uint32) {
 		return
 	}
 	ghosts := ghostSet(set.Load())
-	if way, found := ghosts.find(hash); found && ghosts.at(way).class() == unread {
-		m.countHit(cellOf(unread, ghosts.at(way).age(now)), dice(hash, now))
+	way, found := ghosts.find(hash)
+	if !found || ghosts.at(way).class() != unread {
+		return
+	}
+	if age := ghosts.at(way).age(now); age > 0 {
+		m.countHit(cellOf(unread, age), dice(hash, now))
 		set.Store(uint64(ghosts.with(way, newGhost(hash, pack(echoed, now), now))))
 	}
 }
