@@ -295,7 +295,7 @@ func (w *worker) tune() {
 	flip := func() bool { return w.random.IntN(2) == 0 }
 	w.check(w.cache.Configure(
 		ember.WithTTL(oneOf(w.random, 0, 100*time.Millisecond, time.Hour)), ember.WithIdleTimeout(oneOf(w.random, 0, 0, time.Second)),
-		ember.WithTTLJitter(w.random.Float64()/2), ember.WithPassiveExpiry(flip() && flip()),
+		ember.WithTTLJitter(w.random.Float64()/2), ember.WithPassiveExpiry(w.random.IntN(4) == 0),
 		ember.WithRefreshAfter(oneOf(w.random, 0, 5*time.Millisecond)), ember.WithNegativeTTL(oneOf(w.random, 0, 50*time.Millisecond)),
 		ember.WithHz(1+w.random.IntN(500)), ember.WithExpireEffort(1+w.random.IntN(10)),
 		ember.WithSamples(1+w.random.IntN(16)), ember.WithEvictionTenacity(w.random.IntN(20)),
