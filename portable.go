@@ -29,23 +29,52 @@ type standing struct {
 	age  uint64 // since the last use: in ticks of the recency clock, or under LFU in seconds
 }
 
-// records yields every live entry, reusing one record. Resizing is avoided meanwhile.
-func (c *Cache[K, V]) records(yield func(*record[K, V]) bool) {
+// prefetchBatch is how many entries a save fetches from memory together. Hash order is random, so
+// one at a time it spent over half its time waiting for the bytes of string keys and values.
+const prefetchBatch = 32
+
+// eachRecord visits every live entry, reusing one record, until an error. Resizing is avoided meanwhile.
+func (c *Cache[K, V]) eachRecord(prefetch func(*K, *V), visit func(*record[K, V]) error) error {
 	c.snapshots.Add(1)
 	defer c.snapshots.Add(-1)
 	var r record[K, V]
-	for e := range c.entries {
-		r = record[K, V]{
-			key: e.key, value: e.value, deadline: e.deadline(), life: e.lifetime(),
-			refreshAt: e.refreshAt(), stated: e.has(flagStated), tags: tagNames(e.tags()), standing: c.standingOf(e),
+	var batch []*entry[K, V]
+	for cursor := uint64(0); cursor < endOfWalk; {
+		for batch = batch[:0]; len(batch) < prefetchBatch && cursor < endOfWalk; {
+			batch, cursor = c.dict.step(cursor, batch)
 		}
-		if r.stated {
-			r.size = e.size() - c.meter.keySize(e)
+		if c.listener == nil { // a listener may have unmapped a value that is not leased
+			for _, e := range batch {
+				prefetch(&e.key, &e.value)
+			}
 		}
-		if !yield(&r) {
-			return
+		for _, e := range batch {
+			if err := c.visitRecord(e, &r, visit); err != nil {
+				return err
+			}
 		}
 	}
+	return nil
+}
+
+// visitRecord visits the entry that e's key has now, if any. A lease keeps the listener from
+// closing or reusing the value meanwhile.
+func (c *Cache[K, V]) visitRecord(e *entry[K, V], r *record[K, V], visit func(*record[K, V]) error) error {
+	var lease Lease[V]
+	for held := false; !held; lease, held = c.lease(e) {
+		if e = c.lookup(e.hash, e.key); e == nil {
+			return nil
+		}
+	}
+	defer lease.Release()
+	*r = record[K, V]{
+		key: e.key, value: e.value, deadline: e.deadline(), life: e.lifetime(),
+		refreshAt: e.refreshAt(), stated: e.has(flagStated), tags: tagNames(e.tags()), standing: c.standingOf(e),
+	}
+	if r.stated {
+		r.size = e.size() - c.meter.keySize(e)
+	}
+	return visit(r)
 }
 
 // standingOf reads e's field before the clock, so that the field is not from the future.
@@ -119,10 +148,22 @@ func (c *Cache[K, V]) addRecord(hash uint32, r *record[K, V]) (bool, error) {
 	w := write[K, V]{key: r.key, value: r.value, hash: hash, requires: absence, restored: r}
 	w.terms = terms{expiry: exactLifetime, limit: r.life.limit, idle: r.life.idle, stated: r.stated, size: r.size, tags: r.tags}
 	stored, err := c.store(&w)
-	if !stored && c.listener != nil {
+	if stored {
+		c.hurryResize(c.dict.shardOf(hash))
+	} else if c.listener != nil {
 		o := c.begin()
 		o.notify(&entry[K, V]{hash: hash, key: r.key, value: r.value}, Rejected)
 		c.finish(&o)
 	}
 	return stored, err
+}
+
+// hurryResize advances s's resize by a background slice. At a write's pace a restore would end with
+// many shards holding two tables, in room that entries could have had.
+func (c *Cache[K, V]) hurryResize(s *shard[K, V]) {
+	if t := s.table.Load(); t != nil && t.next.Load() != nil {
+		s.mu.Lock()
+		c.resize(s, backgroundSteps, c.config.Load().maxMemory)
+		s.mu.Unlock()
+	}
 }

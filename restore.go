@@ -129,7 +129,8 @@ func (c *Cache[K, V]) newRestorer(r io.Reader) (*restorer[K, V], error) {
 	if s.cfg.maxEntries != unlimited && header.Entries > uint64(free.entries) {
 		s.byCount = triage.New(header.Entries)
 	}
-	if s.cfg.maxMemory != unlimited && (header.Bytes == 0 || header.Bytes > uint64(free.bytes)) {
+	// The same entries can take more bytes here, in tables that are emptier or still growing.
+	if s.cfg.maxMemory != unlimited && (header.Bytes == 0 || header.Bytes > uint64(free.bytes-free.bytes/4)) {
 		s.byBytes = triage.New(header.Entries)
 	}
 	return s, nil

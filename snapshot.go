@@ -23,8 +23,9 @@ import (
 // idle timeout, tags and eviction state. The cache serves meanwhile, so a key that is written or
 // deleted during the call may be saved as it was before or after.
 //
-// Keys and values go through [DefaultCodec], or [WithKeyCodec] and [WithCodec]. Values are read
-// without a lock, and must not be modified meanwhile. After an error, what was written reads as truncated.
+// Keys and values go through [DefaultCodec], or [WithKeyCodec] and [WithCodec]. Each value is
+// read under a [Lease] but no lock, and must not be modified meanwhile.
+// After an error, what was written reads as truncated.
 func (c *Cache[K, V]) Save(w io.Writer) error {
 	cfg := c.config.Load()
 	keys, values, err := snapshotCodecs[K, V](cfg)
@@ -44,7 +45,11 @@ func (c *Cache[K, V]) Save(w io.Writer) error {
 		return err
 	}
 	var saved snapfile.Record
-	for r := range c.records {
+	prefetch := func(key *K, value *V) {
+		keys.prefetch(key)
+		values.prefetch(value)
+	}
+	err = c.eachRecord(prefetch, func(r *record[K, V]) (err error) {
 		if saved.Key, err = keys.encode(saved.Key, r.key); err != nil {
 			return fmt.Errorf("ember: saving a key: %w", err)
 		}
@@ -53,9 +58,10 @@ func (c *Cache[K, V]) Save(w io.Writer) error {
 		}
 		saved.Deadline, saved.Limit, saved.RefreshAt = offset(r.deadline, start), offset(r.life.limit, start), offset(r.refreshAt, start)
 		saved.Idle, saved.Stated, saved.Size, saved.Tags, saved.Uses, saved.Age = r.life.idle, r.stated, r.size, r.tags, r.uses, r.age
-		if err := out.Add(&saved); err != nil {
-			return err
-		}
+		return out.Add(&saved)
+	})
+	if err != nil {
+		return err
 	}
 	if c.config.Load().closed {
 		return ErrClosed // Close emptied the cache under the walk, and what is left must not pass for all of it
@@ -94,8 +100,8 @@ func reading(offset time.Duration, savedAt int64) int64 {
 // A snapshotCodec is the codec of keys or of values, with what a snapshot's header says of it.
 type snapshotCodec[T any] struct {
 	snapfile.Type
-	codec  Codec[T]
-	custom bool
+	codec    Codec[T]
+	compiled *codec.Codec[T] // nil for a custom codec
 }
 
 // snapshotCodecs is the first step of a save or restore, so that a cache that does neither compiles nothing.
@@ -113,27 +119,33 @@ func chooseCodec[T any](option any, compile func() (*codec.Codec[T], error)) (sn
 	_, isDefault := option.(*codec.Codec[T])
 	if custom, ok := option.(Codec[T]); ok && !isDefault {
 		name = fmt.Sprintf("%s encoded by %T", name, custom)
-		return snapshotCodec[T]{snapfile.Type{Fingerprint: xxhash.Sum64String(name), Name: name}, custom, true}, nil
+		return snapshotCodec[T]{snapfile.Type{Fingerprint: xxhash.Sum64String(name), Name: name}, custom, nil}, nil
 	}
 	compiled, err := compile()
 	if err != nil {
 		return snapshotCodec[T]{}, err
 	}
-	return snapshotCodec[T]{snapfile.Type{Fingerprint: compiled.Fingerprint(), Name: name}, compiled, false}, nil
+	return snapshotCodec[T]{snapfile.Type{Fingerprint: compiled.Fingerprint(), Name: name}, compiled, compiled}, nil
+}
+
+func (s *snapshotCodec[T]) prefetch(v *T) {
+	if s.compiled != nil {
+		s.compiled.Prefetch(v)
+	}
 }
 
 // encode overwrites buf with v's encoding. Buffers are reused, so here and in decode a custom codec
 // is not trusted to keep them apart from values: the mistake is easy, and would change values silently.
 func (s *snapshotCodec[T]) encode(buf []byte, v T) ([]byte, error) {
 	data, err := s.codec.Append(buf[:0], v)
-	if s.custom {
+	if s.compiled == nil {
 		data = append(buf[:0], data...)
 	}
 	return data, err
 }
 
 func (s *snapshotCodec[T]) decode(data []byte) (T, error) {
-	if s.custom {
+	if s.compiled == nil {
 		data = bytes.Clone(data)
 	}
 	return s.codec.Decode(data)

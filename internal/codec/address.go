@@ -2,7 +2,10 @@ package codec
 
 // All of the package's access to memory that reflect will not give.
 
-import "reflect"
+import (
+	"reflect"
+	"unsafe"
+)
 
 // as returns the address of v, whose memory must be laid out as a T. It serves for defined types,
 // and for floats, where reflect's conversion to float64 would change a signalling NaN.
@@ -11,4 +14,46 @@ func as[T any](v reflect.Value) *T { return (*T)(v.Addr().UnsafePointer()) }
 // exposed returns the unexported field v as a value that may be read and set.
 func exposed(v reflect.Value) reflect.Value {
 	return reflect.NewAt(v.Type(), v.Addr().UnsafePointer()).Elem()
+}
+
+// A reference is a string, slice or pointer that lies directly in a value.
+type reference struct {
+	offset uintptr
+	size   uintptr // of what it points to, or of each element
+	sized  bool    // a length follows the pointer
+}
+
+// references appends those of p, which lies at offset.
+func (p *plan) references(list []reference, offset uintptr) []reference {
+	switch p.form {
+	case "string":
+		return append(list, reference{offset, 1, true})
+	case "slice", "ptr":
+		return append(list, reference{offset, p.typ.Elem().Size(), p.form == "slice"})
+	case "struct":
+		for i, part := range p.parts {
+			list = part.references(list, offset+p.typ.Field(i).Offset)
+		}
+	}
+	return list
+}
+
+// Prefetch reads both ends of what *v refers to directly. Calling it for many values before encoding
+// them lets their cache misses overlap. The result is there only so that the reads are compiled.
+// What it reads may be a part that only a marshaler knows how to lock, hence norace.
+//
+//go:noinline
+//go:norace
+func (c *Codec[T]) Prefetch(v *T) (sum byte) {
+	for _, r := range c.references {
+		field := unsafe.Add(unsafe.Pointer(v), r.offset)
+		start, size := *(*unsafe.Pointer)(field), r.size
+		if r.sized {
+			size *= uintptr(*(*int)(unsafe.Add(field, unsafe.Sizeof(start))))
+		}
+		if start != nil && size > 0 {
+			sum += *(*byte)(start) + *(*byte)(unsafe.Add(start, size-1))
+		}
+	}
+	return sum
 }

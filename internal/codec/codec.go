@@ -39,8 +39,9 @@ var (
 
 // A Codec encodes and decodes values of one type. It is safe for concurrent use.
 type Codec[T any] struct {
-	plan    *plan
-	scratch sync.Pool // of *scratch[T]
+	plan       *plan
+	references []reference
+	scratch    sync.Pool // of *scratch[T]
 }
 
 // scratch gives a value an address without allocating for each call.
@@ -67,7 +68,7 @@ func lookUp[T any](key bool) (*Codec[T], error) {
 		if err != nil {
 			return nil, err
 		}
-		known, _ = codecs.LoadOrStore(r, &Codec[T]{plan: p})
+		known, _ = codecs.LoadOrStore(r, &Codec[T]{plan: p, references: p.references(nil, 0)})
 	}
 	return known.(*Codec[T]), nil
 }

@@ -50,6 +50,7 @@ func encode[T any](t testing.TB, v T) []byte {
 func through[T any](t *testing.T, v T) T {
 	t.Helper()
 	c, data := mustFor[T](t), encode(t, v)
+	c.Prefetch(&v)
 	for n := range min(len(data), 100) {
 		_, err := c.Decode(data[:n])
 		require.ErrorIs(t, err, ErrMalformed)
@@ -128,6 +129,19 @@ func TestExactRoundTrips(t *testing.T) {
 	exact(t, *big.NewRat(-2, 3))
 	exact(t, big.NewFloat(1.5))
 	exact(t, &url.URL{Scheme: "HTTP", Host: "not a host", User: url.UserPassword("u", "")})
+}
+
+func TestPrefetchReadsBothEnds(t *testing.T) {
+	type inner struct{ S, Empty string }
+	type outer struct {
+		N      int
+		Inner  inner
+		B      []byte
+		P, Nil *[3]byte
+		None   []struct{}
+	}
+	v := outer{Inner: inner{S: "\x01\xff\x02"}, B: []byte{4, 255, 8, 255}[:3], P: &[3]byte{16, 255, 32}, None: make([]struct{}, 5)}
+	assert.EqualValues(t, 63, mustFor[outer](t).Prefetch(&v))
 }
 
 func TestRandomValues(t *testing.T) {

@@ -12,6 +12,7 @@ type Sieve struct {
 	weights     [256]float64 // seen so far, by rank
 	cut         int          // the lowest rank that was last found to be worth taking
 	above       float64      // the sum of the weights above cut
+	owed        float64      // items of rank cut that were due to be taken, less those taken
 }
 
 // New returns a Sieve for a stream of about total items.
@@ -35,5 +36,17 @@ func (s *Sieve) Admit(rank uint8, weight, free float64) bool {
 		s.cut++
 		s.above -= s.weights[s.cut]
 	}
-	return free > 0 && int(rank) >= s.cut
+	if free <= 0 || int(rank) != s.cut {
+		return free > 0 && int(rank) > s.cut
+	}
+	// Only a share of this rank fits. Taking that evenly, not first, keeps room in hand until the prediction is good.
+	share := 1.0
+	if spare, expected := free-s.above*scale, s.weights[rank]*scale; spare < expected {
+		share = spare / expected
+	}
+	if s.owed += share; s.owed <= 0 {
+		return false
+	}
+	s.owed--
+	return true
 }
