@@ -197,6 +197,16 @@ func TestRedisExtremeTTLsDoNotWrap(t *testing.T) {
 	})
 }
 
+func TestRedisIncrOverflowChangesNothing(t *testing.T) {
+	c := openInts(t)
+	for value, delta := range map[int]int{math.MaxInt: 1, math.MinInt: -1, -1: math.MinInt} {
+		require.NoError(t, c.Set(0, value))
+		_, err := Incr(c, 0, delta)
+		assert.ErrorIs(t, err, ErrOverflow)
+		assert.Equal(t, map[int]int{0: value}, maps.Collect(c.All()))
+	}
+}
+
 func TestRedisExpireConditions(t *testing.T) {
 	const old = time.Hour
 	proposals := []time.Duration{-time.Second, 0, old - 1, old, old + 1}

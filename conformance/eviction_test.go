@@ -119,6 +119,7 @@ func TestPoliciesChooseTheSameVictims(t *testing.T) {
 				p.same(t, pexpire(keyName("soonest", i), time.Hour, 0))
 			}
 			p.lowerLimit(t, want.evictions)
+			p.redis.do(t, "CONFIG", "SET", "maxmemory", 0) // or a buffer that grows would evict one more
 
 			inRedis, inEmber := p.redis.scan(t, 100), scanCache(p.cache, 100)
 			assert.Equal(t, want.lost, losers(inRedis, groups...), "Redis")
@@ -199,6 +200,10 @@ func TestSettingsAcceptTheSameRange(t *testing.T) {
 			assert.Equal(t, redisErr == nil, p.cache.Configure(option(n)) == nil, "%s %d", setting, n)
 		}
 	}
+
+	// A listed difference: Redis clamps hz.
+	assert.Equal(t, "OK", p.redis.do(t, "CONFIG", "SET", "hz", 501))
+	assert.Error(t, p.cache.Configure(ember.WithHz(501)))
 }
 
 func TestSizesParseAsInRedisConf(t *testing.T) {

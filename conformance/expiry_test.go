@@ -1,6 +1,7 @@
 package conformance
 
 import (
+	"errors"
 	"net"
 	"testing"
 	"time"
@@ -23,7 +24,7 @@ func TestExpireConditionMatrix(t *testing.T) {
 				cmd := pexpire("k", d, cond)
 				cmd.args[0], cmd.args[2] = "PEXPIREAT", now.Add(d).UnixMilli()
 				want, got := p.both(t, cmd)
-				if want == errIncompatible {
+				if err, _ := want.(error); errors.Is(err, errIncompatible) {
 					want = integer(false)
 				}
 				require.Equal(t, want, got, "%v", p.history)

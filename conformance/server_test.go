@@ -105,8 +105,8 @@ func (s server) scan(t *testing.T, count int) map[string]int {
 	t.Helper()
 	keys := map[string]int{}
 	pages := s.client.Scan(t.Context(), 0, "", int64(count)).Iterator()
-	for pages.Next(t.Context()) {
-		keys[pages.Val()] = 1
+	for key := range pages.Vals(t.Context()) {
+		keys[key] = 1
 	}
 	require.NoError(t, pages.Err())
 	return keys
