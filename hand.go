@@ -80,7 +80,7 @@ func (c *Cache[K, V]) newHand(cfg *config, index int) *hand {
 	// Hands start far apart: one right behind another would sample only survivors.
 	h := &hand{shard: index * 37 % len(c.dict.shards)}
 	h.random.Seed(c.random(cfg), uint64(index))
-	h.learner = c.model.NewHand(h.random.Uint64())
+	h.learner = c.model.NewHand()
 	return h
 }
 

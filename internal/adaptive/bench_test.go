@@ -18,7 +18,7 @@ func BenchmarkMiss(b *testing.B) {
 				residents[i] = pack(random.Uint32N(classes), random.Uint32N(2<<random.Uint32N(8)))
 			}
 			m := New()
-			h := m.NewHand(0)
+			h := m.NewHand()
 			for range 1000 {
 				m.Resize(entries, grantAll)
 			}

@@ -15,11 +15,17 @@ type Hand struct {
 	counts             [cells]struct{ residents, ghosts, ghostHits uint32 }
 }
 
-// maxMergeGap bounds the evictions between merges, so that the hands of a large cache all contribute to each epoch.
-const maxMergeGap = 2048
+const (
+	// maxMergeGap bounds the evictions between merges, so that the hands of a large cache all contribute to each epoch.
+	maxMergeGap = 2048
+
+	// ghostDoubt understates the rates of ghosts. Otherwise the evicted part of a loop, whenever it comes round,
+	// argues for giving up the part that is held and has waited longer.
+	ghostDoubt = 1.5
+)
 
 // NewHand returns a hand on m.
-func (m *Model) NewHand(_ uint64) *Hand { return &Hand{model: m} }
+func (m *Model) NewHand() *Hand { return &Hand{model: m} }
 
 // Admit returns the field of a new key. A key that the history remembers resumes its class, as if it had been hit.
 func (h *Hand) Admit(hash, now uint32, _ int) uint32 {
@@ -95,7 +101,11 @@ func (h *Hand) merge(now uint32, entries int) {
 	for cell, count := range &h.counts {
 		t := &l.epoch.tallies[cell]
 		t.hits += float32(count.ghostHits)
-		t.exposure += float32(count.residents)*perResident + float32(count.ghosts)*perGhost
+		ghosts := float32(count.ghosts) * perGhost
+		if cell >= youngSpans { // the young unread come first
+			ghosts *= ghostDoubt
+		}
+		t.exposure += float32(count.residents)*perResident + ghosts
 	}
 	l.epoch.inserts += inserts
 	l.epoch.evictions += int(h.evictions)

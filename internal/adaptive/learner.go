@@ -40,9 +40,9 @@ const (
 	maxStride   = 256
 )
 
-// hopedRate is three hits a turnover for an unread entry, and more for each use.
+// hopedRate is two hits a turnover for an unread entry, and more for each use.
 func hopedRate(class int) float32 {
-	return 3 * float32(1+4*max(0, class-echoed)) / ticksPerTurnover
+	return 2 * float32(1+8*max(0, class-echoed)) / ticksPerTurnover
 }
 
 type learner struct {
