@@ -31,15 +31,22 @@ func (c *Cache[K, V]) adaptiveScore(worth float32, e *entry[K, V], cfg *config) 
 	return uint64(math.Float32bits(worth)) + 1 // floats that are not negative sort as their bits do
 }
 
-// offerNewcomer puts a recent insert before the pool, so that a key used only once need not wait to be sampled.
+// offerNewcomer puts recent inserts before the pool, so that a key used only once need not wait to be sampled.
 func (c *Cache[K, V]) offerNewcomer(h *hand, o *operation[K, V]) {
-	hash, ok := h.learner.Newcomer()
-	if !ok {
+	hashes := h.learner.Newcomers()
+	if len(hashes) == 0 {
 		return
 	}
-	if e, _ := c.dict.locate(hash, func(e *entry[K, V]) bool { return e != o.replacing }); e != nil {
-		worth := c.model.Score(o.cfg.field(e.loadMeta()), c.recency.now())
-		c.offer(h, e, c.adaptiveScore(worth, e, o.cfg), o)
+	// Finding them all before scoring any lets their cache misses overlap.
+	var found [adaptive.NewcomerBatch]*entry[K, V]
+	for i, hash := range hashes {
+		found[i], _ = c.dict.locate(hash, func(e *entry[K, V]) bool { return e != o.replacing })
+	}
+	for _, e := range found[:len(hashes)] {
+		if e != nil {
+			worth := c.model.Score(o.cfg.field(e.loadMeta()), c.recency.now())
+			c.offer(h, e, c.adaptiveScore(worth, e, o.cfg), o)
+		}
 	}
 }
 
@@ -55,7 +62,7 @@ func (c *Cache[K, V]) learnEviction(h *hand, e *entry[K, V], cfg *config) {
 
 // trimHistory drops a history that is far too large for what the cache holds now.
 func (c *Cache[K, V]) trimHistory() {
-	if c.model.HistoryBytes() > 16*c.budget.entries.Load() {
+	if c.model.HistoryBytes() > 10*c.budget.entries.Load() {
 		c.dropHistory()
 	}
 }

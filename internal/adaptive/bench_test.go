@@ -23,6 +23,7 @@ func BenchmarkMiss(b *testing.B) {
 				m.Resize(entries, grantAll)
 			}
 			const now = 1000
+			h.Evicted(1, Field(0, now), now, entries)
 			for i := range residents {
 				residents[i] = pack(classOf(residents[i]), now-residents[i])
 			}
@@ -30,8 +31,10 @@ func BenchmarkMiss(b *testing.B) {
 				for j := range uint32(5) {
 					h.Sample(residents[(5*i+j)%uint32(len(residents))], now)
 				}
-				victim, _ := h.Newcomer()
-				h.Evicted(victim, Field(0, now), now, entries)
+				for _, victim := range h.Newcomers() {
+					h.Evicted(victim, Field(0, now), now, entries)
+				}
+				m.Missed(dice(i, 1), now)
 				h.Admit(dice(i, 1), now, entries)
 			}
 		})

@@ -68,9 +68,9 @@ func (h *Hand) Sample(field, now uint32) float32 {
 	return h.model.score(cell, age)
 }
 
-// Newcomer returns a key that was inserted about 1% of a turnover ago, for the evictor to consider beside its samples.
-// It returns each key once.
-func (h *Hand) Newcomer() (hash uint32, ok bool) { return h.newcomers.take() }
+// Newcomers returns the hashes of keys that were inserted about 1% of a turnover ago, for the evictor to consider
+// beside its samples. It returns each key once. The slice is good until the next Admit.
+func (h *Hand) Newcomers() []uint32 { return h.newcomers.take() }
 
 // Evicted records the eviction of an entry from a cache that holds that many.
 func (h *Hand) Evicted(hash, field, now uint32, entries int) {

@@ -8,6 +8,9 @@ package adaptive
 
 import "sync"
 
+// NewcomerBatch is the most keys that Hand.Newcomers returns at a time.
+const NewcomerBatch = 8
+
 const (
 	newcomerShare = 100 // the delay is entries/newcomerShare inserts
 	blockLength   = 64
@@ -20,13 +23,18 @@ type block [blockLength]uint32
 type newcomers struct {
 	waiting     block
 	next, delay int
-	due         uint32
+	due         [NewcomerBatch]uint32
+	dueCount    int
 }
 
 func (n *newcomers) setDelay(inserts int) { n.delay = min(max(inserts, 1), blockLength) }
 
 func (n *newcomers) push(hash uint32, past *history) {
-	n.due, n.waiting[n.next] = n.waiting[n.next], hash
+	if oldest := n.waiting[n.next]; oldest != 0 && n.dueCount < NewcomerBatch {
+		n.due[n.dueCount] = oldest
+		n.dueCount++
+	}
+	n.waiting[n.next] = hash
 	if n.next++; n.next < n.delay {
 		return
 	}
@@ -36,9 +44,15 @@ func (n *newcomers) push(hash uint32, past *history) {
 	n.next = 0
 }
 
-func (n *newcomers) take() (hash uint32, ok bool) {
-	hash, n.due = n.due, 0
-	return hash, hash != 0
+// take returns the keys that are due. A long queue holds them back until there is a batch: by then they have
+// left the processor's caches, and are fetched much faster together.
+func (n *newcomers) take() []uint32 {
+	if n.delay == blockLength && n.dueCount < NewcomerBatch {
+		return nil
+	}
+	due := n.due[:n.dueCount]
+	n.dueCount = 0
+	return due
 }
 
 type ring struct {
