@@ -175,7 +175,7 @@ func (m *model) finishLoad() {
 	m.landed = len(l.keys)
 	synctest.Wait()
 	refused := m.cache.Stats().RefusedWrites > m.stats.RefusedWrites
-	m.expect(!refused || m.config.policy >= ember.VolatileLRU && m.mayBeFull(len(m.entries)+len(l.keys)), "a load was refused without need")
+	m.expect(!refused || m.config.policy >= ember.VolatileLRU && m.config.mayBeFull(len(m.entries)+len(l.keys)), "a load was refused without need")
 	for _, f := range l.flights {
 		f.landed, f.value, f.err = true, answer.values[f.key], answer.err
 		m.land(f, answer.extra, refused, len(l.keys) > 1)
@@ -242,7 +242,7 @@ func (m *model) land(f *modelFlight, extra ember.Result[modelValue], refused, ba
 	if !stored || f.value == 0 || refused {
 		causes = append(causes, ember.Deleted)
 	}
-	if batch && m.mayBeFull(len(m.entries)+modelMaxLoads) {
+	if batch && m.config.mayBeFull(len(m.entries)+modelMaxLoads) {
 		causes = append(causes, ember.Evicted)
 	}
 	m.drop(f.key, causes...)

@@ -7,6 +7,7 @@ import (
 	"maps"
 	"math"
 	"slices"
+	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/require"
@@ -237,7 +238,7 @@ func (m *model) write(key int, value modelValue, t modelTerms, update bool, err 
 
 func (m *model) checkRefusal(key int) {
 	m.note("  refused")
-	m.expect(m.config.policy >= ember.VolatileLRU && m.mayBeFull(len(m.entries)+1), "a write was refused without need")
+	m.expect(m.config.policy >= ember.VolatileLRU && m.config.mayBeFull(len(m.entries)+1), "a write was refused without need")
 	m.settle()
 	for other, e := range m.entries {
 		victim := other != key && e.deadline != modelNever && m.now() < e.deadline
@@ -381,8 +382,10 @@ func (m *model) deleteMany() {
 		return key%spared != 0
 	})
 	clear(m.flights)
-	for key := range m.entries {
-		if key%spared != 0 && m.live(key) != nil {
+	for key, e := range m.entries {
+		if e.value == 0 && m.unexpired(key) != nil {
+			m.deleteKey(key)
+		} else if key%spared != 0 && m.live(key) != nil {
 			m.deleteKey(key)
 			want++
 		}
@@ -403,7 +406,9 @@ func (m *model) expire() {
 	e, limit := m.live(key), m.now()+d
 	if e == nil || cond&ember.NX != 0 && e.limit != modelNever || cond&ember.XX != 0 && e.limit == modelNever ||
 		cond&ember.GT != 0 && limit <= e.limit || cond&ember.LT != 0 && limit >= e.limit {
-		require.False(m.t, done)
+		if require.False(m.t, done); cond == 0 && d <= 0 {
+			m.deleteKey(key) // as Delete, it ends a load and a cached absence
+		}
 		return
 	}
 	m.retime(key, limit, e.idle, done)
@@ -421,11 +426,7 @@ func (m *model) persist() {
 }
 
 func (m *model) retime(key int, limit, idle time.Duration, done bool) {
-	if !done { // an entry from before a change of policy or budget may need room for its deadline
-		m.expect(m.variant&modelReconfigured != 0 && m.cache.Stats().RefusedWrites > m.stats.RefusedWrites, "the deadline was not changed")
-		m.checkRefusal(key)
-		return
-	}
+	m.expect(done, "the deadline was not changed")
 	if limit <= m.now() && !m.config.passive {
 		m.deleteKey(key)
 		return
@@ -469,10 +470,31 @@ func (m *model) configure() {
 		c.modelLimits = modelChoice(m, modelLimitChoices...)
 	}
 	m.note("Configure %#v", *c)
-	require.NoError(m.t, m.cache.Configure(append(c.options(), tuning...)...))
+	m.reconfigure(append(c.options(), tuning...))
+}
+
+// reconfigure follows a Configure. One that rewrites entries may delete keys that hold no live value.
+func (m *model) reconfigure(opts []ember.Option) {
+	was := m.settledConfig
+	rewrites := m.config.bytes > 0 && (was.bytes == 0 || was.policy != m.config.policy)
+	for key := range m.flights {
+		if rewrites && m.entries[key] != nil && m.live(key) == nil { // the model could not tell whether the flight ends
+			m.cache.Delete(key)
+			m.deleteKey(key)
+		}
+	}
+	require.NoError(m.t, m.cache.Configure(opts...))
+	synctest.Wait()
+	for key, e := range m.entries {
+		if rewrites && e.value == 0 && m.now() < e.deadline && !m.findAbsence(key) {
+			m.drop(key)
+		}
+	}
 	m.statsWhenConfigured = m.stats
-	if m.stats.MaxMemory == 0 { // a first budget measures what is stored
+	if was.bytes == 0 { // a first budget measures what is stored
 		m.statsWhenConfigured.UsedBytes += int64(len(m.entries)) * 400
+	} else if was.policy < ember.VolatileLRU { // entries may get room for a deadline
+		m.statsWhenConfigured.UsedBytes += int64(len(m.entries)) * 16
 	}
 }
 

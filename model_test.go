@@ -162,6 +162,7 @@ type model struct {
 	landed        int // flights in this step, which make room even if they then store nothing
 
 	stats                     ember.Stats // when it last settled
+	settledConfig             modelConfig // Configure may still evict under it
 	settledAt                 time.Duration
 	statsWhenConfigured       ember.Stats
 	causes                    map[ember.Cause]int
@@ -211,7 +212,7 @@ func (m *model) open(t *testing.T) {
 	if m.variant&modelColliding != 0 {
 		cache.CollideAllHashes()
 	}
-	m.t, m.cache, m.start = t, cache, time.Now()
+	m.t, m.cache, m.start, m.settledConfig = t, cache, time.Now(), m.config
 }
 
 func (c modelConfig) options() []ember.Option {
@@ -367,7 +368,7 @@ func (m *model) settle() {
 	m.sawRehash = m.sawRehash || m.stats.RehashingShards > 0
 	m.collectCalls()
 	evicted, refused := m.stats.Evicted-before.Evicted, m.stats.RefusedWrites-before.RefusedWrites
-	m.expect(evicted == 0 || m.config.policy != ember.NoEviction && m.mayBeFull(held), "%d entries were evicted without need", evicted)
+	m.expect(evicted == 0 || m.config.mayEvict(held) || m.settledConfig.mayEvict(held), "%d entries were evicted without need", evicted)
 	if now := m.now(); evicted > 0 {
 		for _, e := range m.entries {
 			e.maybeEvicted = e.maybeEvicted || e.deadline > m.settledAt && e.deadline <= now
@@ -386,11 +387,15 @@ func (m *model) settle() {
 	for _, w := range m.walks {
 		w.forgetMissing(m)
 	}
-	m.settledAt = m.now()
+	m.settledAt, m.settledConfig = m.now(), m.config
 }
 
-func (m *model) mayBeFull(entries int) bool {
-	return m.config.bytes > 0 || m.config.entries > 0 && entries > m.config.entries
+func (c modelConfig) mayBeFull(entries int) bool {
+	return c.bytes > 0 || c.entries > 0 && entries > c.entries
+}
+
+func (c modelConfig) mayEvict(entries int) bool {
+	return c.policy != ember.NoEviction && c.mayBeFull(entries)
 }
 
 // hearNotices returns how many live entries the listener says were lost.
@@ -406,7 +411,7 @@ func (m *model) hearNotices() (lost uint64) {
 			if m.now() < e.deadline {
 				lost++
 			} else if n.value != m.released {
-				m.expect(!m.config.passive || m.mayBeFull(len(m.entries)+len(notices)), "key %d was swept under passive expiry", n.key)
+				m.expect(!m.config.passive || m.config.mayBeFull(len(m.entries)+len(notices)), "key %d was swept under passive expiry", n.key)
 			}
 			m.lose(n.key, e)
 		}
@@ -426,23 +431,28 @@ func (m *model) lose(key int, e *modelEntry) {
 		delete(m.entries, key)
 		return
 	}
-	m.expect(m.config.policy < ember.VolatileLRU || e.deadline != modelNever, "%v evicted key %d, which cannot expire", m.config.policy, key)
+	m.expect(min(m.config.policy, m.settledConfig.policy) < ember.VolatileLRU || e.deadline != modelNever, "%v evicted key %d, which cannot expire", m.config.policy, key)
 	m.drop(key, ember.Evicted)
 }
 
-func (m *model) findSilentLosses() (lost uint64) {
+// findAbsence makes a loading call, since no other can see an absence. With an ended context it starts no load.
+func (m *model) findAbsence(key int) bool {
 	ended, cancel := context.WithCancel(context.Background())
 	cancel()
+	_, err := m.cache.GetOrLoad(ended, key, func(context.Context, int) (modelValue, error) { return 0, nil })
+	m.use(key)
+	return errors.Is(err, ember.ErrNotFound)
+}
+
+func (m *model) findSilentLosses() (lost uint64) {
 	for key, e := range m.entries {
 		found := true
 		switch {
 		case !m.silent(e) || m.now() >= e.deadline:
 		case e.value != 0:
 			_, found = m.cache.Peek(key)
-		default: // only a loading call can see an absence, and with this context it starts no load
-			_, err := m.cache.GetOrLoad(ended, key, func(context.Context, int) (modelValue, error) { return 0, nil })
-			found = errors.Is(err, ember.ErrNotFound)
-			m.use(key)
+		default:
+			found = m.findAbsence(key)
 		}
 		if !found {
 			m.note("  gone: key %d, value %d", key, e.value)
