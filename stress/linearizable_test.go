@@ -28,6 +28,7 @@ const (
 	callsPerClient = 400
 	watchedKeys    = 6
 	tideKeys       = 60
+	tideBytes      = 256 // stated, so that a byte limit means much the same on every platform
 
 	notLinearizable = "the history is not linearizable"
 )
@@ -51,7 +52,7 @@ var scenarios = []scenario{
 	{name: "real-clock", timed: true, realClock: true, noListener: true},
 	{name: "tags", timed: true, tags: true},
 	{name: "entry-limit", maxEntries: 40},
-	{name: "byte-limit", timed: true, tags: true, maxMemory: 3 << 10},
+	{name: "byte-limit", timed: true, tags: true, maxMemory: tideKeys * tideBytes},
 	{name: "tiny-limit", timed: true, realClock: true, manyShards: true, maxEntries: 4},
 	{name: "unheard-eviction", noListener: true, maxEntries: 40},
 }
@@ -192,9 +193,13 @@ func (r *round) run(t *testing.T) {
 
 // tide adds keys that nobody watches, and removes them again.
 func (r *round) tide(t *testing.T) {
+	var opts []ember.SetOption
+	if r.maxMemory > 0 {
+		opts = append(opts, ember.Size(tideBytes))
+	}
 	for step := range 2 * tideKeys {
 		if key := watchedKeys + step%tideKeys; step < tideKeys {
-			require.NoError(t, r.cache.Set(key, -1))
+			require.NoError(t, r.cache.Set(key, -1, opts...))
 		} else {
 			r.cache.Delete(key)
 		}

@@ -95,14 +95,15 @@ func (s *soak) runPhase(phase uint64) error {
 	if phase%3 == 0 {
 		s.limits = s.randomLimits()
 	}
-	// A first byte budget measures the stored values, so their usage is known only after that.
-	if s.limits.bytes > 0 && s.cache.Stats().MaxMemory == 0 {
-		s.check(s.cache.Configure(ember.WithMaxMemory(1 << 40)))
+	// A first byte budget or a new policy may make stored entries larger, which is no part of lowering a limit.
+	if s.limits.bytes > 0 {
+		s.check(s.cache.Configure(ember.WithPolicy(s.limits.policy), ember.WithMaxMemory(cmp.Or(s.cache.Stats().MaxMemory, 1<<40))))
 	}
 	atRest := s.cache.Stats()
 	s.entryCeiling.Store(int64(atRest.Entries + atRest.Absences))
 	s.byteCeiling.Store(atRest.UsedBytes)
 	s.applyLimits()
+	s.byteCeiling.Store(max(s.byteCeiling.Load(), s.cache.Stats().UsedBytes)) // a table may have grown just before
 
 	err := s.work(phase, func() {
 		time.Sleep(s.phase / 2)
