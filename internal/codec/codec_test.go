@@ -193,7 +193,7 @@ func TestTimes(t *testing.T) {
 	type stamp time.Time
 	exact(t, stamp(time.Unix(1, 2).UTC()))
 	now := time.Now()
-	assert.True(t, through(t, now) == now.Round(0))
+	assert.Equal(t, now.Round(0), through(t, now))
 
 	winter := time.Date(2024, 1, 15, 12, 0, 0, 5, time.UTC)
 	locations := []*time.Location{time.FixedZone("", 19800), time.FixedZone("CET", 3600), time.FixedZone("odd", -61), time.FixedZone("UTC", 0)}

@@ -49,7 +49,7 @@ func (p *plan) fillTime() {
 	}
 }
 
-func fitForKey(t time.Time) bool { return t == t.UTC() || t == t.Local() }
+func fitForKey(t time.Time) bool { return t == t.UTC() || t == t.Local() } //nolint:staticcheck // keys are compared with ==
 
 func appendTime(dst []byte, t time.Time) []byte {
 	dst = binary.AppendUvarint(binary.AppendVarint(dst, t.Unix()), uint64(t.Nanosecond()))
