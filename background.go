@@ -131,12 +131,12 @@ func (b *background) end(soon time.Duration) {
 }
 
 func (c *Cache[K, V]) runBackground() {
-	b, cfg := &c.background, c.config.Load()
+	b := &c.background
 	period, due, ok := b.start()
 	if !ok {
 		return
 	}
-	soon := period
+	cfg, soon := c.config.Load(), period
 	defer func() { // also if the caller's clock panics or its listener calls runtime.Goexit
 		if problem := recover(); problem != nil {
 			cfg.log().Error("ember: background work panicked", "panic", problem, "stack", string(debug.Stack()))
@@ -156,7 +156,7 @@ func (c *Cache[K, V]) runBackground() {
 		if !simulated {
 			c.trimHistory()
 		}
-		secondOpen := cfg.clock == nil && !c.recency.endSecond(cfg, c.clock.Now())
+		secondOpen := cfg.clock == nil && !c.endSecond(c.clock.Now())
 		if wanted := c.budget.wanted.Load(); !simulated && wanted <= cfg.maxMemory-c.budget.bytes.Load() {
 			c.budget.wanted.CompareAndSwap(wanted, 0) // the room is there, and nobody claimed it
 		}

@@ -147,12 +147,12 @@ func (c *Cache[K, V]) gatherRoom(h *hand, need room, wanted int64, o *operation[
 
 // confirmFull is called, with no credit held, by a write that found neither room nor a victim.
 // It returns ErrOutOfMemory if stored entries leave no room, and nil if the write should try again
-// because the room was held by other writes under way, or by idle tables and history.
-func (c *Cache[K, V]) confirmFull(cfg *config, need room, own *entry[K, V]) error {
-	runtime.Gosched()
+// because the room was held by other writes under way, or by idle tables and history, or because
+// own is no longer what its key holds.
+func (c *Cache[K, V]) confirmFull(cfg *config, need room, w *write[K, V], own *entry[K, V]) error {
 	bytesBefore := c.budget.bytes.Load()
 	var stored room
-	timed := 0
+	timed, changed := 0, false
 	for i := range c.dict.shards {
 		s := &c.dict.shards[i]
 		s.mu.Lock()
@@ -162,6 +162,7 @@ func (c *Cache[K, V]) confirmFull(cfg *config, need room, own *entry[K, V]) erro
 		stored.entries += int64(s.count)
 		stored.bytes += s.bytes
 		timed += s.timed
+		changed = changed || s == c.dict.shardOf(w.hash) && c.dict.find(w.hash, w.key) != own
 		s.mu.Unlock()
 	}
 	victims := stored.entries
@@ -171,7 +172,7 @@ func (c *Cache[K, V]) confirmFull(cfg *config, need room, own *entry[K, V]) erro
 	if own != nil && (own.timed() || cfg.policy.class() == allKeys) {
 		victims--
 	}
-	if victims > 0 && cfg.policy != NoEviction {
+	if changed || victims > 0 && cfg.policy != NoEviction {
 		return nil
 	}
 	if need.bytes > cfg.maxMemory-c.budget.bytes.Load() {
@@ -181,6 +182,7 @@ func (c *Cache[K, V]) confirmFull(cfg *config, need room, own *entry[K, V]) erro
 	fits := func(need, used, limit int64) bool { return need <= 0 || need <= limit-used }
 	if c.budget.bytes.Load() < bytesBefore ||
 		fits(need.entries, stored.entries, cfg.maxEntries) && fits(need.bytes, stored.bytes, cfg.maxMemory) {
+		runtime.Gosched()
 		return nil
 	}
 	c.budget.refused.Add(1)

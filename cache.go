@@ -72,7 +72,6 @@ func New[K comparable, V any](opts ...Option) (*Cache[K, V], error) {
 	c.tags.latest.Store(new(tagDeletion))
 	c.lazy.idle.L = &c.lazy.mu
 	c.initBackground()
-	c.derive(&cfg)
 	c.install(nil, cfg)
 	return c, nil
 }

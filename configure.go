@@ -29,6 +29,8 @@ func (c *Cache[K, V]) Configure(opts ...Option) error {
 }
 
 func (c *Cache[K, V]) reconfigure(opts []Option) error {
+	var walked *entryShape
+	defer func() { c.endReshaping(walked) }()
 	for {
 		old := c.config.Load()
 		cfg := *old
@@ -38,30 +40,22 @@ func (c *Cache[K, V]) reconfigure(opts []Option) error {
 		if err := cfg.apply(opts, true); err != nil {
 			return err
 		}
-		c.derive(&cfg)
-		if cfg.measures && (!old.measures || old.reshaping) || cfg.baseFlags != 0 && (old.baseFlags == 0 || old.reshaping) {
-			var err error
-			if old, err = c.reshapeStored(old, &cfg); err != nil {
+		needed := c.shapeFor(&cfg)
+		if c.shapeFor(old).covers(needed) || walked != nil && walked == old.reshaping && walked.covers(needed) {
+			if c.install(old, cfg) {
+				return nil
+			}
+		} else if walked = c.beginReshaping(old, needed); walked != nil {
+			if err := c.reshapeStored(*walked); err != nil {
 				return fmt.Errorf("ember: WithMaxMemory: %w", err)
 			}
 		}
-		if old != nil && c.install(old, cfg) {
-			return nil
-		}
-	}
-}
-
-// derive sets what cfg asks of each entry.
-func (c *Cache[K, V]) derive(cfg *config) {
-	cfg.measures = cfg.maxMemory != unlimited && c.meter.needed()
-	cfg.baseFlags, cfg.reshaping = 0, false
-	if cfg.maxMemory != unlimited && cfg.policy.class() == timedKeys {
-		cfg.baseFlags = flagDeadline // so that Expire needs no room in a cache that cannot make any
 	}
 }
 
 // install makes cfg the configuration, if old still is.
 func (c *Cache[K, V]) install(old *config, cfg config) bool {
+	c.deriveShape(&cfg)
 	switched := old != nil && old.policy.format() != cfg.policy.format()
 	if switched {
 		cfg.inherited = c.inheritedField(&cfg)
@@ -80,33 +74,6 @@ func (c *Cache[K, V]) install(old *config, cfg config) bool {
 	c.budget.wanted.Store(0)
 	c.budget.bytesWhenLowered.Store(c.budget.bytes.Load())
 	return true
-}
-
-// reshapeStored makes new entries, and then stored ones, what next asks for, under old's policy.
-// It returns the configuration that it left in force, or nil if another call changed it meanwhile.
-func (c *Cache[K, V]) reshapeStored(old, next *config) (*config, error) {
-	interim := *old
-	interim.measures, interim.baseFlags, interim.maxMemory = next.measures, next.baseFlags, max(old.maxMemory, next.maxMemory)
-	interim.reshaping = true
-	if !c.config.CompareAndSwap(old, &interim) {
-		return nil, nil
-	}
-	for e := range c.entries {
-		for e != nil && (next.measures && !e.measured() || next.baseFlags&^e.loadMeta() != 0) {
-			w := write[K, V]{key: e.key, value: e.value, hash: e.hash, requires: unchanged, seen: e, mode: remeasuring}
-			stored, err := c.store(&w)
-			if err != nil && !isAboutRoom(err) {
-				restored := *old
-				c.config.CompareAndSwap(&interim, &restored)
-				return nil, err
-			}
-			if stored || err != nil || c.config.Load() != &interim {
-				break
-			}
-			e = c.lookup(e.hash, e.key)
-		}
-	}
-	return &interim, nil
 }
 
 // sliceFor returns how long one slice of eviction may run, by Redis's formula.
@@ -131,7 +98,7 @@ func (c *Cache[K, V]) reclaimSlice() bool {
 		if c.overage.observe(over); !over {
 			return false
 		}
-		c.dropHistory() // it was sized for the old limit
+		c.trimHistory()
 		// Tables shrink first, or entries would be evicted to pay for empty buckets.
 		if c.budget.bytes.Load() > o.cfg.maxMemory && c.resizeFor(slice-time.Since(start), o.cfg) {
 			return true

@@ -158,6 +158,9 @@ func (c *Cache[K, V]) Expire(key K, d time.Duration) bool { return c.ExpireIf(ke
 
 // ExpireIf is [Cache.Expire] only if cond holds for key's TTL. It reports whether it did anything.
 func (c *Cache[K, V]) ExpireIf(key K, d time.Duration, cond Condition) bool {
+	if d <= 0 && cond == 0 && c.deleteIfUnchanged(c.hasher.Hash(key), key, nil) {
+		return false // as Delete does, that discarded a load in flight
+	}
 	return c.retime(key, func(old lifetime) (lifetime, bool) {
 		limit := clock.Add(c.clock.Now(), d)
 		return lifetime{limit, old.idle}, cond.holds(old.limit, limit)

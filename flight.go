@@ -33,7 +33,7 @@ type loader[K comparable, V any] struct {
 }
 
 type load[K comparable, V any] struct {
-	ctx        loadctx.Context
+	ctx        *loadctx.Context // allocated apart: a value that keeps its context must not keep the load
 	loader     loader[K, V]
 	terms      terms
 	since      *tagDeletion
@@ -41,6 +41,7 @@ type load[K comparable, V any] struct {
 	first      flight[K, V] // in the same allocation, since most loads have no other
 	others     []*flight[K, V]
 	started    bool // first is in use
+	landing    bool // Close waits for its notices
 	// notices wait until every flight has landed, so that a listener cannot come to wait for one.
 	notices []notice[K, V]
 }
@@ -58,6 +59,7 @@ type flight[K comparable, V any] struct {
 
 	// Set before done is closed.
 	landed  bool
+	unheld  bool // the value belongs to another entry, so hold does not protect it
 	crashed *PanicError
 	value   V
 	err     error
@@ -65,9 +67,7 @@ type flight[K comparable, V any] struct {
 }
 
 func (c *Cache[K, V]) newLoad(ctx context.Context, loader loader[K, V], given terms) *load[K, V] {
-	l := &load[K, V]{loader: loader, terms: given, since: c.tags.latest.Load()}
-	l.ctx.Init(ctx, c.config.Load().loadTimeout)
-	return l
+	return &load[K, V]{ctx: loadctx.New(ctx, c.config.Load().loadTimeout), loader: loader, terms: given, since: c.tags.latest.Load()}
 }
 
 func (l *load[K, V]) flights(yield func(*flight[K, V]) bool) {
@@ -146,6 +146,9 @@ func (c *Cache[K, V]) fly(l *load[K, V], inline bool) {
 			c.crash(l, &PanicError{Value: problem, Stack: debug.Stack()}, inline)
 		}
 		l.ctx.Cancel()
+		if l.landing {
+			defer c.lazy.addLanding(-1)
+		}
 		if len(l.notices) != 0 {
 			c.runInline(&job[K, V]{notices: l.notices})
 		}
@@ -155,15 +158,23 @@ func (c *Cache[K, V]) fly(l *load[K, V], inline bool) {
 	}()
 	switch f := &l.first; {
 	case l.loader.plain != nil:
-		value, err := l.loader.plain(&l.ctx, f.key)
+		value, err := l.loader.plain(l.ctx, f.key)
 		c.land(f, &Result[V]{Value: value}, err)
 	case l.loader.result != nil:
-		result, err := l.loader.result(&l.ctx, f.key)
+		result, err := l.loader.result(l.ctx, f.key)
 		c.land(f, &result, err)
 	default:
 		c.flyMany(l)
 	}
 	returned = true
+}
+
+// beginLanding is called once the loader has returned, and before any caller is woken.
+func (c *Cache[K, V]) beginLanding(l *load[K, V]) {
+	if c.listener != nil && !l.landing {
+		l.landing = true
+		c.lazy.addLanding(1)
+	}
 }
 
 func (c *Cache[K, V]) crash(l *load[K, V], problem *PanicError, inline bool) {
@@ -183,7 +194,8 @@ func (c *Cache[K, V]) flyMany(l *load[K, V]) {
 	for f := range l.flights {
 		keys = append(keys, f.key)
 	}
-	values, err := l.loader.many(&l.ctx, keys)
+	values, err := l.loader.many(l.ctx, keys)
+	c.beginLanding(l)
 	used := 0
 	for f := range l.flights {
 		value, found := values[f.key]
@@ -216,6 +228,7 @@ func (c *Cache[K, V]) flyMany(l *load[K, V]) {
 
 // land stores what the loader returned for f, if f is still registered, and wakes its waiters.
 func (c *Cache[K, V]) land(f *flight[K, V], result *Result[V], err error) {
+	c.beginLanding(f.load)
 	absent := err != nil && errors.Is(err, ErrNotFound)
 	if err != nil && !absent {
 		c.fail(f, err)
@@ -234,6 +247,9 @@ func (c *Cache[K, V]) land(f *flight[K, V], result *Result[V], err error) {
 		w.terms = terms{expiry: ttlOption, limit: int64(ttl), tags: f.tags}
 	} else {
 		w.value = result.Value
+		if c.listener != nil && f.refreshed.present() && c.meter.sameObject(f.refreshed, &entry[K, V]{value: w.value}) {
+			w.requires, w.seen = unchanged, f.refreshed // if it has left, the listener has released it
+		}
 	}
 	stored := false
 	if keep && problem == nil {
@@ -241,7 +257,9 @@ func (c *Cache[K, V]) land(f *flight[K, V], result *Result[V], err error) {
 	}
 	// The caller has its value whether or not there was room, but must learn of a mistake of its own.
 	if problem != nil && !isAboutRoom(problem) && !errors.Is(problem, ErrClosed) {
-		c.reject(f.load, f.key, w.value, f)
+		if !absent {
+			c.reject(f.load, f.key, w.value, f)
+		}
 		c.fail(f, problem)
 		return
 	}
@@ -286,10 +304,11 @@ func (c *Cache[K, V]) reject(l *load[K, V], key K, value V, f *flight[K, V]) {
 		e.meta = flagHeavy
 	}
 	// A loader may return the very object that the cache holds, or the one that it was to refresh.
-	if current := c.dict.find(e.hash, key); current.present() && c.meter.sameObject(current, e) {
-		return
-	}
-	if f != nil && f.refreshed.present() && c.meter.sameObject(f.refreshed, e) {
+	same := func(other *entry[K, V]) bool { return other.present() && c.meter.sameObject(other, e) }
+	if same(c.dict.find(e.hash, key)) || f != nil && same(f.refreshed) {
+		if f != nil {
+			f.unheld = true
+		}
 		return
 	}
 	o := c.begin()

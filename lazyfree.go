@@ -255,6 +255,7 @@ type freeQueue[K comparable, V any] struct {
 	idle           sync.Cond
 	jobs           []*job[K, V]
 	working        bool
+	landing        int   // loads that may have woken their callers, but still owe notices
 	objects, bytes int64 // in jobs that are queued or running
 }
 
@@ -325,11 +326,19 @@ func (q *freeQueue[K, V]) next() *job[K, V] {
 	return j
 }
 
-// wait returns when the freeing goroutine has ended.
+func (q *freeQueue[K, V]) addLanding(n int) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	if q.landing += n; q.landing == 0 {
+		q.idle.Broadcast()
+	}
+}
+
+// wait returns when the freeing goroutine has ended, and no load owes a notice.
 func (q *freeQueue[K, V]) wait() {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	for q.working {
+	for q.working || q.landing > 0 {
 		q.idle.Wait()
 	}
 }

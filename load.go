@@ -160,7 +160,7 @@ func (c *Cache[K, V]) board(ctx context.Context, key K, now int64, r *request[K,
 	if r.load == nil {
 		r.load = c.newLoad(ctx, r.loader, r.terms)
 	}
-	s := c.dict.shardOf(hash)
+	s, cancellable := c.dict.shardOf(hash), ctx.Done() != nil
 	s.mu.Lock()
 	current := c.dict.find(hash, key)
 	if current != nil && current.causeOr(unreported, now) != unreported {
@@ -179,7 +179,7 @@ func (c *Cache[K, V]) board(ctx context.Context, key K, now int64, r *request[K,
 	}
 	f := taken.flight
 	taken.own = f.load == r.load
-	if f.done == nil && (!taken.own || ctx.Done() != nil) {
+	if f.done == nil && (!taken.own || cancellable) {
 		f.done = make(chan struct{})
 	}
 	if r.lease {
@@ -207,7 +207,7 @@ func (c *Cache[K, V]) takeOff(ctx context.Context, r *request[K, V]) {
 }
 
 // collect returns the result of a seat's flight. It fails if the caller must load again, because
-// it came after the deletion of a tag that the result turned out to have.
+// it came after the deletion of a tag that the result turned out to have, or its lease would protect nothing.
 func (c *Cache[K, V]) collect(ctx context.Context, seat seat[K, V]) (lease Lease[V], ok bool, err error) {
 	f := seat.flight
 	if !seat.own && f.load.ctx.Encloses(ctx) {
@@ -220,7 +220,8 @@ func (c *Cache[K, V]) collect(ctx context.Context, seat seat[K, V]) (lease Lease
 		lease.Release()
 		return Lease[V]{}, true, err
 	}
-	if ok = seat.own || !f.load.since.covers(f.tags, seat.joined); ok && f.err == nil {
+	ok = seat.own || !f.load.since.covers(f.tags, seat.joined)
+	if ok = ok && (seat.ticket == nil || !f.unheld || f.err != nil); ok && f.err == nil {
 		lease.value = f.value
 		return lease, true, nil
 	}
@@ -240,14 +241,15 @@ func (c *Cache[K, V]) GetOrLoadMany(ctx context.Context, keys []K, load func(con
 	values := make(map[K]V, len(keys))
 	var missing []K
 	var stale []*entry[K, V]
+	isMissing, isStale := map[K]bool{}, map[K]bool{} // a repeated key could get two flights for one value
 	for _, key := range keys {
 		e, now := c.use(key)
-		if e == nil {
-			missing = append(missing, key)
+		if e == nil && !isMissing[key] {
+			missing, isMissing[key] = append(missing, key), true
 		} else if e.present() {
 			values[key] = e.value
-			if c.claimRefresh(e, now) {
-				stale = append(stale, e)
+			if c.claimRefresh(e, now) && !isStale[key] {
+				stale, isStale[key] = append(stale, e), true
 			}
 		}
 	}

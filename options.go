@@ -44,11 +44,10 @@ type config struct {
 	sizer, listener, keyCodec, valueCodec any
 
 	// What follows is derived from the above.
-	measures  bool   // writes measure keys and values
-	baseFlags uint32 // the least shape of a new entry
-	reshaping bool   // stored entries may not match those two yet
-	inherited uint32 // the field that stands for one written under another policy
-	closed    bool
+	entryShape             // of new entries
+	reshaping  *entryShape // what a Configure call is giving the stored ones now
+	inherited  uint32      // the field that stands for one written under another policy
+	closed     bool
 }
 
 func defaultConfig() config {
@@ -76,6 +75,11 @@ func (cfg *config) apply(opts []Option, live bool) error {
 		return fmt.Errorf("ember: WithRefreshAfter: %v is not shorter than WithTTL's %v, so nothing would be refreshed", cfg.refreshAfter, cfg.ttl)
 	}
 	return nil
+}
+
+// admitsAs reports whether an entry that was built and given room under other is good under cfg.
+func (cfg *config) admitsAs(other *config) bool {
+	return !cfg.closed && other.covers(cfg.entryShape) && cfg.maxMemory >= other.maxMemory && cfg.maxEntries >= other.maxEntries
 }
 
 func (cfg *config) log() *slog.Logger {

@@ -96,7 +96,7 @@ func (c *Cache[K, V]) keepTime(cfg *config) {
 func (c *Cache[K, V]) keepTimeSlow(cfg *config) {
 	r, now := &c.recency, c.clock.Now()
 	// A caller's clock can jump, so it is followed here and not by the background timer.
-	if cfg.clock != nil && !r.endSecond(cfg, now) {
+	if cfg.clock != nil && !c.endSecond(now) {
 		return
 	}
 	r.mu.Lock()
@@ -108,7 +108,8 @@ func (c *Cache[K, V]) keepTimeSlow(cfg *config) {
 }
 
 // endSecond closes the marked second if it is over, and reports whether none is open now.
-func (r *recency) endSecond(cfg *config, now int64) bool {
+func (c *Cache[K, V]) endSecond(now int64) bool {
+	r := &c.recency
 	if !r.marked.Load() {
 		return true
 	}
@@ -117,6 +118,7 @@ func (r *recency) endSecond(cfg *config, now int64) bool {
 	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
+	cfg := c.config.Load()
 	if turnedOver := r.marks[len(r.marks)-1].tick != r.tick.Load(); turnedOver && cfg.clock == nil {
 		r.mark(now) // no extra tick is needed yet, and a busy cache stays independent of timing
 		return false

@@ -63,13 +63,17 @@ func (c *Cache[K, V]) refresh(ctx context.Context, loader loader[K, V], opts []S
 		return
 	}
 	go func() {
-		defer c.endRefresh(l)
+		// A loader that ignores its deadline must not keep other keys from being refreshed.
+		overdue := time.AfterFunc(l.ctx.Left(), func() { c.loads.refreshing.Add(-1) })
+		defer c.endRefresh(l, overdue)
 		c.fly(l, false)
 	}()
 }
 
-func (c *Cache[K, V]) endRefresh(l *load[K, V]) {
-	c.loads.refreshing.Add(-1)
+func (c *Cache[K, V]) endRefresh(l *load[K, V], overdue *time.Timer) {
+	if overdue.Stop() {
+		c.loads.refreshing.Add(-1)
+	}
 	// Keys are not logged: they are often secrets.
 	if cfg, err := c.config.Load(), l.first.err; err != nil && !errors.Is(err, ErrNotFound) && !cfg.closed {
 		cfg.log().Warn("ember: a refresh failed; the old value is served until its deadline", "error", err)

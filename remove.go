@@ -97,8 +97,8 @@ func (c *Cache[K, V]) retire(s *shard[K, V], e *entry[K, V], cause Cause, o *ope
 }
 
 // DeleteFunc removes each entry for which match returns true, and returns how many it removed.
-// match runs outside all locks, and again if the entry changed meanwhile. Loads in flight are
-// discarded, since match cannot judge a value that has not arrived.
+// match runs outside all locks, and again if the entry changed meanwhile, so it must not rewrite
+// that key itself. Loads in flight and cached absences are discarded, since match cannot judge them.
 func (c *Cache[K, V]) DeleteFunc(match func(K, V) bool) int {
 	for i := range c.dict.shards {
 		s := &c.dict.shards[i]
@@ -107,8 +107,11 @@ func (c *Cache[K, V]) DeleteFunc(match func(K, V) bool) int {
 		s.mu.Unlock()
 	}
 	removed := 0
-	for e := range c.entries {
-		for ; e != nil && match(e.key, e.value); e = c.lookup(e.hash, e.key) {
+	for e := range c.walk {
+		if !e.present() {
+			c.deleteIfUnchanged(e.hash, e.key, nil)
+		}
+		for e = c.lookup(e.hash, e.key); e != nil && match(e.key, e.value); e = c.lookup(e.hash, e.key) {
 			if c.deleteIfUnchanged(e.hash, e.key, e) {
 				removed++
 				break
@@ -137,6 +140,7 @@ func (c *Cache[K, V]) detachAll(cause Cause) *job[K, V] {
 	o := c.begin()
 	c.readClockIfNeeded(&o)
 	j := &job[K, V]{cause: cause, now: o.now, cfg: o.cfg}
+	c.budget.release(room{bytes: c.tags.writeOff()})
 	for i := range c.dict.shards {
 		s := &c.dict.shards[i]
 		s.mu.Lock()

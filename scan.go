@@ -37,19 +37,26 @@ func (d *dict[K, V]) step(cursor uint64, entries []*entry[K, V]) ([]*entry[K, V]
 	return kept, next
 }
 
-// entries yields each key's live entry, as it is at that moment. No lock is held meanwhile.
-func (c *Cache[K, V]) entries(yield func(*entry[K, V]) bool) {
+// walk yields what the dict holds, live or not. No lock is held meanwhile.
+func (c *Cache[K, V]) walk(yield func(*entry[K, V]) bool) {
 	var buffer [4 * bucketSlots]*entry[K, V]
 	for cursor := uint64(0); cursor < endOfWalk; {
 		var batch []*entry[K, V]
 		batch, cursor = c.dict.step(cursor, buffer[:0])
 		for _, e := range batch {
-			// Look again, since the loop's body may have changed the key.
-			if e = c.lookup(e.hash, e.key); e != nil && !yield(e) {
+			if !yield(e) {
 				return
 			}
 		}
 	}
+}
+
+// entries yields each key's live entry. It looks each up again, since the loop's body may have changed it.
+func (c *Cache[K, V]) entries(yield func(*entry[K, V]) bool) {
+	c.walk(func(e *entry[K, V]) bool {
+		e = c.lookup(e.hash, e.key)
+		return e == nil || yield(e)
+	})
 }
 
 // All returns an iterator over the entries, in no useful order. It yields each key that is present

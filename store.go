@@ -177,7 +177,7 @@ func (c *Cache[K, V]) attempt(w *write[K, V], o *operation[K, V]) (outcome, erro
 			return declined, ErrOutOfMemory
 		}
 		c.settle(o)
-		return conflicted, c.confirmFull(o.cfg, need, stored)
+		return conflicted, c.confirmFull(o.cfg, need, w, stored)
 	}
 	return c.commit(w, stored, old, e, tags, o), nil
 }
@@ -309,7 +309,9 @@ func (c *Cache[K, V]) lockIfUnchanged(s *shard[K, V], w *write[K, V], stored *en
 	result := committed
 	if f := w.flight; f != nil && (s.flights[w.key] != f || f.load.since.covers(f.inherited, nil)) {
 		result = declined
-	} else if current != stored || c.config.Load() != o.cfg {
+	} else if w.restored != nil && s.flights[w.key] != nil {
+		result = declined // the load will bring something newer
+	} else if cfg := c.config.Load(); current != stored || cfg != o.cfg && !cfg.admitsAs(o.cfg) {
 		result = conflicted
 	}
 	if result != committed {

@@ -41,12 +41,15 @@ type tagStripes struct {
 type tagStripe struct {
 	mu     sync.Mutex
 	byName map[string]*tag
-	peak   int // of len(byName)
+	peak   int   // of len(byName)
+	bytes  int64 // the cost of the records that were charged since the last Clear
+	clears uint32
 }
 
 type tag struct {
 	name    string
 	deleted atomic.Bool
+	clears  uint32 // its stripe's count when it was charged; an older record is no longer in the budget
 	stripe  *tagStripe
 	first   *tagLink
 }
@@ -154,16 +157,10 @@ func (x *tagIndex) attach(links []tagLink, names []string, hash uint32, old []ta
 		t, s := findTag(old, name), x.stripeOf(name)
 		s.mu.Lock()
 		if t == nil {
-			t = s.byName[name]
-		}
-		if t == nil {
-			if s.byName == nil {
-				s.byName = make(map[string]*tag)
-			}
-			t = &tag{name: strings.Clone(name), stripe: s}
-			s.byName[t.name] = t
-			s.peak = max(s.peak, len(s.byName))
-			cost += tagCost(name)
+			var charged int64
+			t, charged = s.record(name)
+			x.bytes.Add(charged)
+			cost += charged
 		}
 		link := &links[i]
 		*link = tagLink{tag: t, next: t.first, hash: hash, listed: true}
@@ -173,8 +170,43 @@ func (x *tagIndex) attach(links []tagLink, names []string, hash uint32, old []ta
 		t.first = link
 		s.mu.Unlock()
 	}
-	x.bytes.Add(cost)
 	return cost
+}
+
+// record returns the record for a name, and its cost if it was not in the budget.
+func (s *tagStripe) record(name string) (t *tag, charged int64) {
+	if t = s.byName[name]; t == nil {
+		if s.byName == nil {
+			s.byName = make(map[string]*tag)
+		}
+		t = &tag{name: strings.Clone(name), stripe: s}
+		s.byName[t.name] = t
+		s.peak = max(s.peak, len(s.byName))
+	} else if t.clears == s.clears {
+		return t, 0
+	}
+	t.clears, charged = s.clears, tagCost(name)
+	s.bytes += charged
+	return t, charged
+}
+
+// writeOff takes all records out of the budget and returns their cost. Clear calls it first, since
+// the room must be free at once, while the records last until the cleared tables are walked.
+func (x *tagIndex) writeOff() (freed int64) {
+	stripes := x.stripes.Load()
+	if stripes == nil {
+		return 0
+	}
+	for i := range stripes.all {
+		s := &stripes.all[i]
+		s.mu.Lock()
+		freed += s.bytes
+		x.bytes.Add(-s.bytes)
+		s.bytes = 0
+		s.clears++
+		s.mu.Unlock()
+	}
+	return freed
 }
 
 // detach unlists links, and returns the cost of the records that are no longer needed.
@@ -208,7 +240,11 @@ func (x *tagIndex) unlist(link *tagLink) (freed int64) {
 	if !t.deleted.Load() {
 		t.stripe.forget(t)
 	}
+	if t.clears != t.stripe.clears {
+		return 0
+	}
 	freed = tagCost(t.name)
+	t.stripe.bytes -= freed
 	x.bytes.Add(-freed)
 	return freed
 }

@@ -51,7 +51,7 @@ const (
 // what the key holds afterwards. An existing entry keeps its deadline and tags unless opts give others.
 //
 // decide runs outside all locks. If the key changes meanwhile, its result is dropped and it runs
-// again, so it should not modify old or have other effects.
+// again, so it should not modify old or have other effects, and must not write key itself.
 func (c *Cache[K, V]) Compute(key K, decide func(old V, found bool) (V, Op), opts ...SetOption) (value V, present bool, err error) {
 	return c.compute(key, decide, opts, false)
 }

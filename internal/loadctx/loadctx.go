@@ -21,9 +21,9 @@ type Context struct {
 	cancelled bool
 }
 
-// Init starts the timeout. A Context must not be copied afterwards.
-func (c *Context) Init(parent context.Context, timeout time.Duration) {
-	c.parent, c.start, c.timeout = parent, time.Now(), timeout
+// New returns a Context whose timeout starts now.
+func New(parent context.Context, timeout time.Duration) *Context {
+	return &Context{parent: parent, start: time.Now(), timeout: timeout}
 }
 
 // Left returns the time until the deadline.

@@ -12,16 +12,10 @@ import (
 	"github.com/stretchr/testify/assert"
 )
 
-func started(parent context.Context, timeout time.Duration) *Context {
-	c := new(Context)
-	c.Init(parent, timeout)
-	return c
-}
-
 func TestItHasTheParentsValuesButNotItsFate(t *testing.T) {
 	type key struct{}
 	parent, cancel := context.WithCancelCause(context.WithValue(t.Context(), key{}, "value"))
-	c := started(parent, math.MaxInt64)
+	c := New(parent, math.MaxInt64)
 	defer c.Cancel()
 	cancel(errors.New("the caller left"))
 	assert.Equal(t, "value", c.Value(key{}))
@@ -30,12 +24,12 @@ func TestItHasTheParentsValuesButNotItsFate(t *testing.T) {
 	assert.NoError(t, context.Cause(c))
 }
 
-func TestTimeoutRunsFromInit(t *testing.T) {
+func TestTimeoutRunsFromNew(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		parent, cancel := context.WithTimeout(t.Context(), time.Second)
 		defer cancel()
 		want := time.Now().Add(time.Minute)
-		watched, unwatched := started(parent, time.Minute), started(parent, time.Minute)
+		watched, unwatched := New(parent, time.Minute), New(parent, time.Minute)
 		time.Sleep(20 * time.Second)
 		deadline, ok := watched.Deadline()
 		assert.True(t, ok)
@@ -52,7 +46,7 @@ func TestTimeoutRunsFromInit(t *testing.T) {
 func TestCancelReachesChildrenWheneverTheyWereMade(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		for range 100 {
-			c := started(t.Context(), time.Minute)
+			c := New(t.Context(), time.Minute)
 			var wg sync.WaitGroup
 			watch := func() {
 				child, cancel := context.WithCancel(c)
@@ -69,8 +63,8 @@ func TestCancelReachesChildrenWheneverTheyWereMade(t *testing.T) {
 }
 
 func TestEnclosesFollowsAncestry(t *testing.T) {
-	outer := started(t.Context(), time.Minute)
-	inner, sibling := started(context.WithoutCancel(outer), time.Minute), started(t.Context(), time.Minute)
+	outer := New(t.Context(), time.Minute)
+	inner, sibling := New(context.WithoutCancel(outer), time.Minute), New(t.Context(), time.Minute)
 	for _, c := range []*Context{outer, inner, sibling} {
 		defer c.Cancel()
 	}
@@ -81,10 +75,10 @@ func TestEnclosesFollowsAncestry(t *testing.T) {
 	assert.False(t, outer.Encloses(t.Context()))
 }
 
-func TestUnwatchedContextAllocatesNothing(t *testing.T) {
-	c, parent := new(Context), t.Context()
-	assert.Zero(t, testing.AllocsPerRun(10, func() {
-		c.Init(parent, time.Minute)
+func TestUnwatchedContextAllocatesOnlyItself(t *testing.T) {
+	parent := t.Context()
+	assert.GreaterOrEqual(t, 1.0, testing.AllocsPerRun(10, func() {
+		c := New(parent, time.Minute)
 		c.Left()
 		c.Cancel()
 	}))
