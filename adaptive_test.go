@@ -1,0 +1,249 @@
+package ember_test
+
+import (
+	"math/rand/v2"
+	"sync/atomic"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/ember/ember"
+)
+
+// A client is a caller of a seeded cache. Its tests run in bubbles, where no second passes to tick the clock.
+type client struct {
+	*ember.Cache[int, int]
+	t      *testing.T
+	random *rand.Rand
+	keys   int // handed out by newKey
+}
+
+// A workload returns the key of the i-th request.
+type workload func(i int) int
+
+func newClient(t *testing.T, opts ...ember.Option) *client {
+	t.Helper()
+	return &client{Cache: open[int, int](t, append(opts, ember.WithSeed(1))...), t: t, random: rand.New(rand.NewPCG(1, 2))}
+}
+
+// request reads key, writes it if it was missing, and reports whether it was there.
+func (c *client) request(key int, opts ...ember.SetOption) bool {
+	if _, ok := c.Get(key); ok {
+		return true
+	}
+	if err := c.Set(key, key, opts...); err != nil {
+		c.t.Error(err)
+	}
+	return false
+}
+
+// run makes n requests and returns their hit ratio.
+func (c *client) run(n int, next workload) float64 {
+	hits := 0
+	for i := range n {
+		if c.request(next(i)) {
+			hits++
+		}
+	}
+	return float64(hits) / float64(n)
+}
+
+// newKey is the workload of a scan. Its keys are negative, unlike all others.
+func (c *client) newKey(int) int {
+	c.keys++
+	return -c.keys
+}
+
+func (c *client) uniform(keys int) workload {
+	return func(int) int { return c.random.IntN(keys) }
+}
+
+func (c *client) zipf(skew float64, first int) workload {
+	ranks := rand.NewZipf(c.random, skew, 4, 20_000)
+	return func(int) int { return first + int(ranks.Uint64()) }
+}
+
+// recent alternates a new key with one of the latest.
+func (c *client) recent(latest int) workload {
+	return func(i int) int {
+		if i%2 == 0 {
+			return c.newKey(i)
+		}
+		return -c.keys + c.random.IntN(latest)
+	}
+}
+
+func loopOver(keys int) workload { return func(i int) int { return i % keys } }
+
+func TestAdaptiveBeatsLRUAndMatchesLFUOnSkewedTraffic(t *testing.T) {
+	bubbleEach(t, map[string]float64{"mild": 1.01, "steep": 1.3}, func(t *testing.T, skew float64) {
+		ratio := func(policy ember.Policy) float64 {
+			c := newClient(t, ember.WithMaxEntries(200), ember.WithPolicy(policy))
+			return c.run(20_000, c.zipf(skew, 0))
+		}
+		adaptive := ratio(ember.Adaptive)
+		assert.Greater(t, adaptive, ratio(ember.AllKeysLRU)+0.05)
+		assert.Greater(t, adaptive, ratio(ember.AllKeysLFU))
+	})
+}
+
+func TestAdaptiveHoldsPartOfALoopThatDoesNotFit(t *testing.T) {
+	const entries = 500
+	bubbleEach(t, map[string]int{"just too long": 600, "twice": 1000, "five times": 2500}, func(t *testing.T, keys int) {
+		c := newClient(t, ember.WithMaxEntries(entries))
+		c.run(keys, loopOver(keys))
+		best := entries / float64(keys)
+		assert.Greater(t, c.run(8*keys, loopOver(keys)), 0.85*best)
+	})
+}
+
+func TestAdaptiveRecoversWhenTheWorkloadChanges(t *testing.T) {
+	const entries = 500
+	bubbleEach(t, map[string]func(*testing.T, *client){
+		"from recency to a loop and back": func(t *testing.T, c *client) {
+			for range 2 {
+				c.run(10_000, c.recent(300))
+				assert.Greater(t, c.run(4000, c.recent(300)), 0.45, "recency, where 0.5 is the best")
+				c.run(10_000, loopOver(2*entries))
+				assert.Greater(t, c.run(4000, loopOver(2*entries)), 0.42, "loop, where 0.5 is the best")
+			}
+		},
+		"a moving hot set": func(t *testing.T, c *client) {
+			c.run(10_000, c.zipf(1.1, 0))
+			settled := c.run(5000, c.zipf(1.1, 0))
+			for move := 1; move <= 3; move++ {
+				c.run(10_000, c.zipf(1.1, move*100_000))
+				assert.Greater(t, c.run(5000, c.zipf(1.1, move*100_000)), settled-0.04, "move %d", move)
+			}
+		},
+		"a one-off scan": func(t *testing.T, c *client) {
+			c.run(15_000, c.zipf(1.1, 0))
+			before := c.run(2000, c.zipf(1.1, 0))
+			c.run(5*entries, c.newKey)
+			assert.Greater(t, c.run(entries, c.zipf(1.1, 0)), before-0.06)
+		},
+	}, func(t *testing.T, scenario func(*testing.T, *client)) {
+		scenario(t, newClient(t, ember.WithMaxEntries(entries)))
+	})
+}
+
+func TestAdaptiveKeepsKeysThatWereReadRightAfterTheirWrite(t *testing.T) {
+	bubbleEach(t, map[string]int{"within one tick": 20, "over several": 200}, func(t *testing.T, hot int) {
+		c := newClient(t, ember.WithMaxEntries(1000))
+		c.run(3*hot, loopOver(hot))
+		c.run(3000, c.newKey)
+		assert.Greater(t, c.run(hot, loopOver(hot)), 0.9)
+	})
+}
+
+// logIn writes n new keys between reads of hot ones, reads each after delay more, and returns the share that it found.
+// It writes none of them twice.
+func (c *client) logIn(n, delay, hot int) float64 {
+	found := 0
+	for i := range n + delay {
+		key := c.newKey(i)
+		mustSet(c.t, c.Cache, key, 0)
+		c.run(10, c.uniform(hot))
+		if i >= delay && second(c.Get(key+delay)) {
+			found++
+		}
+	}
+	return float64(found) / float64(n)
+}
+
+func TestAdaptiveKeepsLoginsForTheirFirstRead(t *testing.T) {
+	const entries = 1000
+	delays := map[string]int{"read at once": 1, "read 20 logins later": 20, "read 50 logins later": 50}
+	t.Run("from the first", func(t *testing.T) {
+		bubbleEach(t, delays, func(t *testing.T, delay int) {
+			c := newClient(t, ember.WithMaxEntries(entries))
+			c.run(10*entries, loopOver(entries))
+			assert.Greater(t, c.logIn(1500, delay, entries), 0.95)
+		})
+	})
+	t.Run("after a time when no new key was read", func(t *testing.T) {
+		bubbleEach(t, delays, func(t *testing.T, delay int) {
+			c := newClient(t, ember.WithMaxEntries(entries))
+			for range 5 {
+				c.run(2*entries, loopOver(entries))
+				c.run(entries, c.newKey)
+			}
+			c.logIn(entries, delay, entries)
+			assert.Greater(t, c.logIn(entries, delay, entries), 0.95)
+		})
+	})
+}
+
+func TestAdaptiveWeighsSize(t *testing.T) {
+	const budget = 1 << 20
+	bubbleEach(t, map[string]func(*testing.T, *client){
+		"of equally popular values it keeps the small": func(t *testing.T, c *client) {
+			const keys = 2000
+			var hits [2]float64
+			for range 20_000 {
+				key := c.random.IntN(keys)
+				if c.request(key, ember.Size(int64(100+key%2*20_000))) {
+					hits[key%2] += 1.0 / 10_000
+				}
+			}
+			assert.Greater(t, hits[0], 0.8, "small")
+			assert.Less(t, hits[1], 0.1, "large")
+		},
+		"a large value that is hot stays": func(t *testing.T, c *client) {
+			small, misses := c.zipf(1.01, 0), 0
+			for i := range 30_000 {
+				c.request(small(i), ember.Size(500))
+				if i%50 == 0 && !c.request(-1, ember.Size(budget/8)) {
+					misses++
+				}
+			}
+			require.Greater(t, c.Stats().Evicted, uint64(5000))
+			assert.LessOrEqual(t, misses, 6, "of 600 reads")
+		},
+	}, func(t *testing.T, scenario func(*testing.T, *client)) {
+		scenario(t, newClient(t, ember.WithMaxMemory(budget)))
+	})
+}
+
+func TestAdaptiveDoesAsWellWithConcurrentCallers(t *testing.T) {
+	trace := make([]int, 40_000)
+	ratio := func(callers int) float64 {
+		c := newClient(t, ember.WithMaxEntries(1000))
+		next := c.zipf(1.01, 0)
+		for i := range trace {
+			trace[i] = next(i)
+		}
+		var position, hits atomic.Int64
+		together(callers, func(int) {
+			for i := position.Add(1); i < int64(len(trace)); i = position.Add(1) {
+				if c.request(trace[i]) {
+					hits.Add(1)
+				}
+			}
+		})
+		return float64(hits.Load()) / float64(len(trace))
+	}
+	assert.InDelta(t, ratio(1), ratio(4), 0.01)
+}
+
+func TestAdaptiveHistoryIsSmallSteadyAndMadeOnDemand(t *testing.T) {
+	for name, limit := range map[string]ember.Option{"entries": ember.WithMaxEntries(3000), "bytes": ember.WithMaxMemory(200 << 10)} {
+		t.Run("limited in "+name, func(t *testing.T) {
+			c := newClient(t, limit)
+			c.run(1000, c.newKey)
+			require.Zero(t, c.Stats().HistoryBytes, "before the first eviction")
+
+			c.run(6000, c.newKey)
+			settled := c.Stats().HistoryBytes
+			assert.InDelta(t, 5, float64(settled)/float64(c.Len()), 1, "bytes an entry")
+			for range 20 {
+				c.run(250, c.newKey)
+				require.Equal(t, settled, c.Stats().HistoryBytes)
+			}
+
+			c.Clear()
+			assert.Zero(t, c.Stats().HistoryBytes, "after Clear")
+		})
+	}
+}
