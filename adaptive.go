@@ -6,6 +6,7 @@ import (
 	"math"
 
 	"github.com/ember/ember/internal/adaptive"
+	"github.com/ember/ember/internal/clock"
 )
 
 // evictionsPerResize is how often a hand lets the history follow the cache's size.
@@ -23,12 +24,33 @@ func (c *Cache[K, V]) adaptiveTickLength(entries int, cfg *config) int {
 	return adaptive.TickLength(int(min(full, math.MaxInt32)))
 }
 
-// adaptiveScore turns the model's worth of e into a pool score: worth per byte, where bytes are what is scarce.
-func (c *Cache[K, V]) adaptiveScore(worth float32, e *entry[K, V], cfg *config) uint64 {
-	if cfg.maxMemory != unlimited && (cfg.maxEntries == unlimited || c.budget.entries.Load() < cfg.maxEntries) {
-		worth = adaptive.PerByte(worth, c.cost(e))
+// weighsSize reports whether bytes are what is scarce.
+func (c *Cache[K, V]) weighsSize(cfg *config) bool {
+	return cfg.maxMemory != unlimited && (cfg.maxEntries == unlimited || c.budget.entries.Load() < cfg.maxEntries)
+}
+
+// offerByWorth offers the pool entries that the model has rated in h.worths.
+func (c *Cache[K, V]) offerByWorth(h *hand, entries []*entry[K, V], o *operation[K, V]) {
+	worths := h.worths[:len(entries)]
+	if c.weighsSize(o.cfg) {
+		for i, e := range entries {
+			worths[i] = adaptive.PerByte(worths[i], c.cost(e))
+		}
 	}
-	return uint64(math.Float32bits(worth)) + 1 // floats that are not negative sort as their bits do
+	// A candidate worse than half a pool would hardly ever be the victim, so it is not worth sorting in.
+	const enough = poolSize / 2
+	bar, now := h.pool.bar(enough), o.now
+	for i, e := range entries {
+		score := uint64(math.Float32bits(worths[i])) + 1 // floats that are not negative sort as their bits do
+		if now != clock.Past && now >= e.deadline() {
+			c.offer(h, e, score, o)
+		} else if score < bar {
+			h.pool.offer(candidate{score, e.hash, e.loadMeta()})
+		} else {
+			continue
+		}
+		bar = h.pool.bar(enough)
+	}
 }
 
 // offerNewcomer puts recent inserts before the pool, so that a key used only once need not wait to be sampled.
@@ -39,15 +61,16 @@ func (c *Cache[K, V]) offerNewcomer(h *hand, o *operation[K, V]) {
 	}
 	// Finding them all before scoring any lets their cache misses overlap.
 	var found [adaptive.NewcomerBatch]*entry[K, V]
-	for i, hash := range hashes {
-		found[i], _ = c.dict.locate(hash, func(e *entry[K, V]) bool { return e != o.replacing })
-	}
-	for _, e := range found[:len(hashes)] {
-		if e != nil {
-			worth := c.model.Score(o.cfg.field(e.loadMeta()), c.recency.now())
-			c.offer(h, e, c.adaptiveScore(worth, e, o.cfg), o)
+	n := 0
+	for _, hash := range hashes {
+		if found[n], _ = c.dict.locate(hash, func(e *entry[K, V]) bool { return e != o.replacing }); found[n] != nil {
+			n++
 		}
 	}
+	for i, e := range found[:n] {
+		h.worths[i] = c.model.Score(o.cfg.field(e.loadMeta()), c.recency.now())
+	}
+	c.offerByWorth(h, found[:n], o)
 }
 
 func (c *Cache[K, V]) learnEviction(h *hand, e *entry[K, V], cfg *config) {

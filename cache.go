@@ -20,6 +20,7 @@ import (
 type Cache[K comparable, V any] struct {
 	// Read by most operations, and seldom written.
 	hasher     keyhash.Hasher[K]
+	word       wordKind
 	tally      atomic.Pointer[stripe.Tally] // nil without WithStats
 	config     atomic.Pointer[config]
 	clock      *clock.Clock
@@ -59,6 +60,7 @@ func New[K comparable, V any](opts ...Option) (*Cache[K, V], error) {
 	}
 	c := &Cache[K, V]{
 		hasher:     keyhash.Random[K](),
+		word:       wordKindOf[V](),
 		clock:      clock.New(cfg.clock, cfg.coarseness),
 		shapeCosts: newShapeCosts[K, V](),
 		meter:      newMeter(sizer),
@@ -96,7 +98,7 @@ func (c *Cache[K, V]) random(cfg *config) uint64 {
 // entry that it finds expired.
 func (c *Cache[K, V]) Get(key K) (value V, ok bool) {
 	if e, _ := c.use(key); e.present() {
-		return e.value, true
+		return c.valueOf(e), true
 	}
 	return value, false
 }
@@ -110,16 +112,24 @@ func (c *Cache[K, V]) use(key K) (e *entry[K, V], now int64) {
 	} else {
 		hash = c.hasher.Hash(key)
 	}
-	e, now = c.dict.find(hash, key), clock.Past
-	if e == nil {
+	e, _ = c.dict.findSlot(hash, key)
+	if now = clock.Past; e == nil {
 		c.model.Missed(hash, c.recency.now())
-	} else if e.has(flagDeadline) {
-		e, now = c.checkAndSlide(e)
+	} else if meta := e.loadMeta(); meta&flagDeadline != 0 {
+		// An entry that only has a TTL, and has not reached it, needs no more than this.
+		if meta&flagExtras == 0 && e.timed() {
+			now = c.clock.Now()
+		}
+		if meta&flagExtras != 0 || now >= e.deadline() {
+			e, now = c.checkAndSlide(e)
+		}
 	}
 	if e != nil && !c.recency.isCurrent(e.loadMeta()) {
 		c.touch(e)
 	}
-	c.count(e)
+	if c.tally.Load() != nil {
+		c.count(e)
+	}
 	return e, now
 }
 
@@ -148,7 +158,7 @@ func (c *Cache[K, V]) Peek(key K) (value V, ok bool) {
 	if c.count(e); e == nil {
 		return value, false
 	}
-	return e.value, true
+	return c.valueOf(e), true
 }
 
 // Info describes an entry.
@@ -199,7 +209,7 @@ func (c *Cache[K, V]) Close() error {
 	for {
 		cfg := c.config.Load()
 		closed := *cfg
-		closed.closed = true
+		closed.closed, closed.shortcutShape = true, noShortcut
 		if c.config.CompareAndSwap(cfg, &closed) {
 			break
 		}

@@ -56,7 +56,8 @@ func (c *Cache[K, V]) reconfigure(opts []Option) error {
 // install makes cfg the configuration, if old still is.
 func (c *Cache[K, V]) install(old *config, cfg config) bool {
 	c.deriveShape(&cfg)
-	switched := old != nil && old.policy.format() != cfg.policy.format()
+	cfg.format = cfg.policy.format()
+	switched := old != nil && old.format != cfg.format
 	if switched {
 		cfg.inherited = c.inheritedField(&cfg)
 	}

@@ -158,7 +158,7 @@ func (c *Cache[K, V]) Expire(key K, d time.Duration) bool { return c.ExpireIf(ke
 
 // ExpireIf is [Cache.Expire] only if cond holds for key's TTL. It reports whether it did anything.
 func (c *Cache[K, V]) ExpireIf(key K, d time.Duration, cond Condition) bool {
-	if d <= 0 && cond == 0 && c.deleteIfUnchanged(c.hasher.Hash(key), key, nil) {
+	if d <= 0 && cond == 0 && c.deleteIfUnchanged(c.hasher.Hash(key), key, version[K, V]{}) {
 		return false // as Delete does, that discarded a load in flight
 	}
 	return c.retime(key, func(old lifetime) (lifetime, bool) {
@@ -181,7 +181,7 @@ func (c *Cache[K, V]) retime(key K, change func(lifetime) (lifetime, bool)) bool
 			c.touch(e)
 			return false
 		}
-		w := write[K, V]{key: e.key, value: e.value, hash: hash, requires: unchanged, seen: e, mode: retiming}
+		w := c.rewrite(e, retiming)
 		w.terms = terms{expiry: exactLifetime, limit: life.limit, idle: life.idle}
 		if stored, err := c.store(&w); stored || err != nil {
 			return stored

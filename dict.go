@@ -114,17 +114,24 @@ func matches(control uint64, hash uint32) uint64 {
 
 // find returns key's entry, expired or not. It takes no lock.
 func (d *dict[K, V]) find(hash uint32, key K) *entry[K, V] {
+	e, _ := d.findSlot(hash, key)
+	return e
+}
+
+// findSlot is find that also returns where the entry was.
+func (d *dict[K, V]) findSlot(hash uint32, key K) (*entry[K, V], *atomic.Pointer[entry[K, V]]) {
 	shard, position := d.split(hash)
 	for t := d.tables[shard].Load(); t != nil; t = t.next.Load() {
 		for b := &t.buckets[t.home(position)]; b != nil; b = b.next.Load() {
 			for m := matches(b.control.Load(), hash); m != 0; m &= m - 1 {
-				if e := b.slots[bits.TrailingZeros64(m)/8].Load(); e != nil && e.hash == hash && e.key == key {
-					return e
+				slot := &b.slots[bits.TrailingZeros64(m)/8]
+				if e := slot.Load(); e != nil && e.hash == hash && e.key == key {
+					return e, slot
 				}
 			}
 		}
 	}
-	return nil
+	return nil, nil
 }
 
 // A place is where an entry is stored. It stays valid while the shard's lock is held.

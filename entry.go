@@ -1,11 +1,10 @@
 package ember
 
 // An entry is one key with its value. It is immutable once published, except for its eviction
-// field and, with an idle timeout or refresh, its times; a write makes a new entry, so a pointer
-// to an entry identifies one version of a key.
+// field, its times under an idle timeout or refresh, and a value of one word (overwrite.go).
 //
 // An entry pays only for what it uses. It is allocated in one of four shapes, each a prefix of
-// the next, and its flags say which. The casts that reach the longer shapes are all in this file.
+// the next, and its flags say which. The casts for that, and for one-word values, are all in this file.
 
 import (
 	"reflect"
@@ -23,7 +22,7 @@ const (
 	formatMask uint32 = 3 << 24   // which fieldFormat the field is in
 
 	flagDeadline uint32 = 1 << 26 // there is a word for a deadline, which may be clock.Never
-	flagSize     uint32 = 1 << 27 // there is a word for the bytes that key and value refer to
+	flagSize     uint32 = 1 << 27 // there is a word for the bytes that key, value and tag links refer to
 	flagExtras   uint32 = 1 << 28 // there are extras; implies both words
 	flagAbsent   uint32 = 1 << 29 // a cached ErrNotFound, with no value; implies extras
 	flagHeavy    uint32 = 1 << 30 // the value's free effort is above lazyFreeThreshold
@@ -62,6 +61,7 @@ type extras struct {
 	idle      time.Duration
 	limit     int64 // the deadline that use cannot extend
 	tags      []tagLink
+	measured  bool
 }
 
 // allocEntry returns a zero entry of the shape that flags ask for.
@@ -133,18 +133,21 @@ func (e *entry[K, V]) lifetime() lifetime {
 	return lifetime{limit: e.deadline()}
 }
 
-// unmeasured is the size of an entry that has the word only because it has extras.
-const unmeasured = -1
-
-// size returns the bytes that e's key and value refer to, or unmeasured.
-func (e *entry[K, V]) size() int64 {
-	if meta := e.loadMeta(); meta&flagSize != 0 {
-		return *e.sizeWord(meta)
-	}
-	return unmeasured
+// measured reports whether e has a size. One with extras has the word for it in any case.
+func (e *entry[K, V]) measured() bool {
+	return e.has(flagSize) && (!e.has(flagExtras) || e.extras().measured)
 }
 
-func (e *entry[K, V]) measured() bool { return e.size() != unmeasured }
+// size returns the bytes that a measured entry's key and value refer to.
+func (e *entry[K, V]) size() int64 { return *e.sizeWord(e.loadMeta()) - linksCost(len(e.tags())) }
+
+// setSize gives an unpublished entry with flagSize its size.
+func (e *entry[K, V]) setSize(size int64) {
+	*e.sizeWord(e.meta) += size
+	if e.meta&flagExtras != 0 {
+		e.extras().measured = true
+	}
+}
 
 // liveTags is tags for an entry that may be nil.
 func (e *entry[K, V]) liveTags() []tagLink {
@@ -169,15 +172,56 @@ func (e *entry[K, V]) refreshAt() int64 {
 	return atomic.LoadInt64(&e.extras().refreshAt)
 }
 
+// A wordKind says whether values are one machine word, which can be read and written atomically.
+type wordKind uint8
+
+const (
+	notAWord wordKind = iota
+	scalarWord
+	pointerWord
+)
+
+func wordKindOf[V any]() wordKind {
+	switch t := reflect.TypeFor[V](); {
+	case t.Size() != unsafe.Sizeof(uintptr(0)) || t.Align() != int(t.Size()):
+		return notAWord
+	case sizeof.HasPointers(t):
+		return pointerWord
+	}
+	return scalarWord
+}
+
+func asWord[V any](value *V) *uintptr { return (*uintptr)(unsafe.Pointer(value)) }
+
+// valueOf returns the value of a published entry.
+func (c *Cache[K, V]) valueOf(e *entry[K, V]) V {
+	if unsafe.Sizeof(e.value) == unsafe.Sizeof(uintptr(0)) { // decided at compile time
+		if c.word == pointerWord {
+			pointer := atomic.LoadPointer((*unsafe.Pointer)(unsafe.Pointer(&e.value)))
+			return *(*V)(unsafe.Pointer(&pointer))
+		} else if c.word == scalarWord {
+			scalar := atomic.LoadUintptr((*uintptr)(unsafe.Pointer(&e.value)))
+			return *(*V)(unsafe.Pointer(&scalar))
+		}
+	}
+	return e.value
+}
+
+// storeWord replaces the one-word value of a published entry.
+func (c *Cache[K, V]) storeWord(e *entry[K, V], value V) {
+	if c.word == pointerWord {
+		atomic.StorePointer((*unsafe.Pointer)(unsafe.Pointer(&e.value)), *(*unsafe.Pointer)(unsafe.Pointer(&value)))
+	} else {
+		atomic.StoreUintptr(asWord(&e.value), *asWord(&value))
+	}
+}
+
 // cost returns the bytes that e holds of the budget.
 func (c *Cache[K, V]) cost(e *entry[K, V]) int64 {
-	meta := e.loadMeta()
+	meta := atomic.LoadUint32(&e.meta)
 	cost := c.shapeCosts[meta&shapeMask>>shapeShift]
 	if meta&flagSize != 0 {
-		cost += max(*e.sizeWord(meta), 0)
-		if meta&flagExtras != 0 {
-			cost += linksCost(len(e.extras().tags))
-		}
+		cost += *e.sizeWord(meta)
 	}
 	return cost
 }

@@ -8,12 +8,14 @@ package ember
 // and the processor sees the next buckets coming. Sampling takes no lock. A candidate is checked
 // again under its shard's lock, so one that was used since it was sampled is spared.
 
-import (
-	"github.com/ember/ember/internal/clock"
-)
+import "slices"
 
 const (
 	maxSamples = 64
+
+	// A large cache draws the samples for several victims at once, up to this many.
+	maxBatch = 32
+	maxDrawn = maxBatch + 2*bucketSlots // chains are read whole
 
 	// expiredScore is below every other, since an expired entry costs nothing to lose.
 	expiredScore = 0
@@ -29,6 +31,8 @@ func (c *Cache[K, V]) evictOne(h *hand, o *operation[K, V]) bool {
 		c.recency.evicting.Store(true)
 	}
 	switch {
+	case o.cfg.policy.class() == timedKeys && !c.expiring.Load():
+		return false
 	case o.cfg.policy == NoEviction:
 		return c.evictExpired(h, o)
 	case o.cfg.policy == Adaptive:
@@ -55,7 +59,7 @@ func (c *Cache[K, V]) evictOne(h *hand, o *operation[K, V]) bool {
 
 // evictExpired is all that NoEviction does for a write that has no room.
 func (c *Cache[K, V]) evictExpired(h *hand, o *operation[K, V]) bool {
-	if o.cfg.passiveExpiry || o.now == clock.Past {
+	if o.cfg.passiveExpiry {
 		return false
 	}
 	for range min(searchDraws, h.entries/maxSamples+2) {
@@ -83,18 +87,34 @@ func (c *Cache[K, V]) jump(h *hand) {
 // sample offers the pool the samples that h owes, or a whole lap if that is fewer.
 // It reports whether there were any.
 func (c *Cache[K, V]) sample(h *hand, o *operation[K, V]) (found bool) {
-	var buffer [4 * bucketSlots]*entry[K, V]
+	var buffer [maxDrawn]*entry[K, V]
 	for shardsLeft := len(c.dict.shards) + 1; h.owed > 0; {
-		drawn, ended := c.dict.sweep(h.shard, &h.cursor, o.cfg.policy.class(), min(h.owed, 2*bucketSlots), buffer[:0])
-		for _, e := range drawn {
-			if e != o.replacing {
-				h.owed--
-				found = true
-				c.offer(h, e, c.score(h, e, o), o)
+		want := min(max(h.owed, h.batch), maxBatch)
+		drawn, ended := c.dict.sweep(h.shard, &h.cursor, o.cfg.policy.class(), want, buffer[:0])
+		if o.replacing != nil {
+			drawn = slices.DeleteFunc(drawn, func(e *entry[K, V]) bool { return e == o.replacing })
+		}
+		drawn = drawn[:min(len(drawn), len(buffer))] // only colliding hashes make a chain that long
+		h.owed -= len(drawn)
+		found = found || len(drawn) > 0
+		// Reading all the fields before any is judged lets their cache misses overlap.
+		for i, e := range drawn {
+			h.fields[i] = o.cfg.field(e.loadMeta())
+		}
+		if o.cfg.policy == Adaptive {
+			h.learner.Sample(h.fields[:len(drawn)], h.worths[:], c.recency.now())
+			c.offerByWorth(h, drawn, o)
+		} else {
+			for i, e := range drawn {
+				c.offer(h, e, c.score(h, e, h.fields[i], o), o)
 			}
 		}
 		if ended {
-			h.shard = (h.shard + 1) & (len(c.dict.shards) - 1)
+			// Hands share one lap, so that none samples what another just did; a search visits every shard.
+			if h.shard++; found && c.hands.all[1].Load() != nil {
+				h.shard = int(c.hands.lap.Add(1))
+			}
+			h.shard &= len(c.dict.shards) - 1
 			if shardsLeft--; shardsLeft == 0 {
 				h.owed = 0
 			}
@@ -103,18 +123,15 @@ func (c *Cache[K, V]) sample(h *hand, o *operation[K, V]) (found bool) {
 	return found
 }
 
-// score returns e's worth under the policy. No score depends on the moment that it was taken at
+// score returns e's worth under one of Redis's policies. No score depends on the moment that it was taken at
 // more than it must, since it is compared with later ones.
-func (c *Cache[K, V]) score(h *hand, e *entry[K, V], o *operation[K, V]) uint64 {
+func (c *Cache[K, V]) score(h *hand, e *entry[K, V], field uint32, o *operation[K, V]) uint64 {
 	cfg := o.cfg
-	field := cfg.field(e.loadMeta())
 	switch cfg.policy {
-	case Adaptive:
-		return c.adaptiveScore(h.learner.Sample(field, c.recency.now()), e, cfg)
 	case AllKeysLFU, VolatileLFU:
 		return 1 + uint64(cfg.decayed(field, minuteOf(o.now)))
 	case AllKeysRandom, VolatileRandom:
-		return h.random.Uint64() | 1
+		return h.random.Uint64()>>1 + 1
 	case VolatileTTL, NoEviction:
 		return uint64(e.deadline()) ^ 1<<63
 	}
@@ -129,7 +146,7 @@ func (c *Cache[K, V]) offer(h *hand, e *entry[K, V], score uint64, o *operation[
 	} else if o.cfg.policy == NoEviction {
 		return
 	}
-	if h.pool.admits(score) {
+	if score < h.pool.bar(poolSize) {
 		h.pool.offer(candidate{score, e.hash, witness(e, score, o.cfg)})
 	}
 }
@@ -169,7 +186,7 @@ func (c *Cache[K, V]) evictCandidate(h *hand, victim candidate, o *operation[K, 
 // admit returns the field of a new key, and counts it toward the cache's turnover.
 func (c *Cache[K, V]) admit(h *hand, hash uint32, o *operation[K, V]) (field uint32) {
 	if o.cfg.policy == Adaptive {
-		field = h.learner.Admit(hash, c.recency.now(), h.entries)
+		field = h.learner.Admit(hash, c.recency.now())
 	} else {
 		field = c.newField(o.cfg, o.now)
 	}

@@ -208,13 +208,13 @@ func TestEvictionPoolKeepsTheLowestScoresInOrderOfArrival(t *testing.T) {
 			continue
 		}
 		offered := candidate{score: random.Uint64N(20), hash: i}
-		if p.admits(offered.score) {
+		if offered.score < p.bar(poolSize) {
 			p.offer(offered)
 		}
 		want = append(want, offered)
 		slices.SortStableFunc(want, func(a, b candidate) int { return cmp.Compare(a.score, b.score) })
 		want = want[:min(len(want), 16)]
-		require.Equal(t, len(want), p.len)
+		require.Equal(t, len(want), int(p.len))
 	}
 }
 
@@ -241,7 +241,7 @@ func TestEvictionRechecksAPooledCandidate(t *testing.T) {
 			}
 			require.Zero(t, countSpan(c, 0, 1))
 			pooled := &c.hands.all[0].Load().pool
-			require.Equal(t, c.hasher.Hash(next), pooled.candidates[pooled.len-1].hash)
+			require.Equal(t, c.hasher.Hash(next), pooled.at(pooled.len-1).hash)
 
 			test.change(c)
 			setSpan(t, c, -1, 0)

@@ -248,7 +248,7 @@ func (c *Cache[K, V]) land(f *flight[K, V], result *Result[V], err error) {
 	} else {
 		w.value = result.Value
 		if c.listener != nil && f.refreshed.present() && c.meter.sameObject(f.refreshed, &entry[K, V]{value: w.value}) {
-			w.requires, w.seen = unchanged, f.refreshed // if it has left, the listener has released it
+			w.requires, w.seen = unchanged, c.versionOf(f.refreshed) // if it has left, the listener has released it
 		}
 	}
 	stored := false

@@ -22,6 +22,9 @@ type hands struct {
 	all       [maxHands]atomic.Pointer[hand] // made on demand
 	preferred [stripe.Hints]atomic.Uint32    // by goroutine
 	inUse     atomic.Uint32                  // how many of all may be used
+	_         cacheLinePad
+	lap       atomic.Uint32 // the last shard that any hand entered, once there are several
+	_         cacheLinePad
 }
 
 type hand struct {
@@ -30,8 +33,12 @@ type hand struct {
 	shard  int
 	cursor int
 	owed   int // samples; chains are read whole, so it can be negative
+	batch  int // samples to draw at once
 	pool   pool
 	random rand.PCG
+	// Scratch space for one draw.
+	fields [maxDrawn]uint32
+	worths [maxDrawn]float32
 
 	entries    int // a recent size of the cache
 	tickLength int
@@ -88,6 +95,9 @@ func (c *Cache[K, V]) newHand(cfg *config, index int) *hand {
 func (c *Cache[K, V]) followSize(h *hand, cfg *config) {
 	h.entries = int(c.budget.entries.Load())
 	h.tickLength = max(h.entries/ticksPerTurnover, 1)
+	if h.batch = 0; !cfg.policy.random() {
+		h.batch = min(h.entries/64, 6*cfg.samples, maxBatch) // the pool must hold the victims of a batch
+	}
 	if cfg.policy == Adaptive {
 		h.tickLength = c.adaptiveTickLength(h.entries, cfg)
 	}

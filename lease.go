@@ -50,7 +50,7 @@ func (c *Cache[K, V]) Acquire(key K) (Lease[V], bool) {
 // lease takes a lease on e's value, unless e has left the dict.
 func (c *Cache[K, V]) lease(e *entry[K, V]) (Lease[V], bool) {
 	if c.listener == nil {
-		return Lease[V]{value: e.value}, true
+		return Lease[V]{value: c.valueOf(e)}, true
 	}
 	s := c.dict.shardOf(e.hash)
 	s.mu.Lock()

@@ -34,7 +34,7 @@ const (
 
 // field returns the field in meta as the current policy should read it.
 func (cfg *config) field(meta uint32) uint32 {
-	if fieldFormat(meta&formatMask) != cfg.policy.format() {
+	if fieldFormat(meta&formatMask) != cfg.format {
 		return cfg.inherited
 	}
 	return meta & fieldMask
@@ -42,7 +42,7 @@ func (cfg *config) field(meta uint32) uint32 {
 
 // newField returns the field of an entry with no past. Only LFU needs now.
 func (c *Cache[K, V]) newField(cfg *config, now int64) uint32 {
-	switch cfg.policy.format() {
+	switch cfg.format {
 	case frequencyField:
 		return minuteOf(now)<<8 | initialFrequency
 	case adaptiveField:
@@ -60,14 +60,15 @@ func (c *Cache[K, V]) inheritedField(cfg *config) uint32 {
 	return c.newField(cfg, c.clock.Now())
 }
 
-// usedField returns e's field after one more use. It may read the clock.
-func (c *Cache[K, V]) usedField(cfg *config, e *entry[K, V]) uint32 {
-	field := cfg.field(e.loadMeta())
-	if cfg.policy.format() == frequencyField {
+// usedField returns a field after one more use. It may read the clock.
+func (c *Cache[K, V]) usedField(cfg *config, field, hash uint32) uint32 {
+	if cfg.format == frequencyField {
 		minute := minuteOf(c.clock.Now())
 		return minute<<8 | incremented(cfg.decayed(field, minute), cfg.logFactor, c.random(cfg))
 	}
-	c.keepTime(cfg)
+	if c.recency.needsTime(cfg) {
+		c.keepTime(cfg)
+	}
 	tick := c.recency.now()
 	switch {
 	case cfg.policy != Adaptive:
@@ -75,7 +76,7 @@ func (c *Cache[K, V]) usedField(cfg *config, e *entry[K, V]) uint32 {
 	case (field^tick)&adaptiveStampMask == 0:
 		return field
 	}
-	return c.model.Hit(field, tick, e.hash)
+	return c.model.Hit(field, tick, hash)
 }
 
 // touch records a read of e.
@@ -85,19 +86,19 @@ func (c *Cache[K, V]) touch(e *entry[K, V]) {
 		return
 	}
 	meta := e.loadMeta()
-	if used := cfg.withField(meta, c.usedField(cfg, e)); used != meta {
+	if used := cfg.withField(meta, c.usedField(cfg, cfg.field(meta), e.hash)); used != meta {
 		atomic.StoreUint32(&e.meta, used)
 	}
 }
 
 func (cfg *config) withField(meta, field uint32) uint32 {
-	return meta&^(formatMask|fieldMask) | uint32(cfg.policy.format()) | field&fieldMask
+	return meta&^(formatMask|fieldMask) | uint32(cfg.format) | field&fieldMask
 }
 
 // usage returns what e's field says of its idle time and frequency.
 func (c *Cache[K, V]) usage(cfg *config, e *entry[K, V], now int64) (idle time.Duration, frequency int) {
 	field := cfg.field(e.loadMeta())
-	switch cfg.policy.format() {
+	switch cfg.format {
 	case frequencyField:
 		minute := minuteOf(now)
 		return time.Duration(idleMinutes(field, minute)) * time.Minute, int(cfg.decayed(field, minute))

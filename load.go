@@ -46,7 +46,7 @@ func (r *Result[V]) options(buffer []SetOption) []SetOption {
 func (c *Cache[K, V]) GetOrLoad(ctx context.Context, key K, load func(context.Context, K) (V, error), opts ...SetOption) (V, error) {
 	e, now := c.use(key)
 	if e != nil && !e.has(flagExtras) {
-		return e.value, nil
+		return c.valueOf(e), nil
 	}
 	lease, err := c.serve(ctx, key, e, now, &request[K, V]{loader: loader[K, V]{plain: load}}, opts)
 	return lease.value, err
@@ -114,7 +114,7 @@ func (c *Cache[K, V]) answer(e *entry[K, V], r *request[K, V]) (lease Lease[V], 
 		lease, ok = c.lease(e)
 		return lease, ok, nil
 	}
-	return Lease[V]{value: e.value}, true, nil
+	return Lease[V]{value: c.valueOf(e)}, true, nil
 }
 
 // prepare checks what a request needs before its first flight.
@@ -247,7 +247,7 @@ func (c *Cache[K, V]) GetOrLoadMany(ctx context.Context, keys []K, load func(con
 		if e == nil && !isMissing[key] {
 			missing, isMissing[key] = append(missing, key), true
 		} else if e.present() {
-			values[key] = e.value
+			values[key] = c.valueOf(e)
 			if c.claimRefresh(e, now) && !isStale[key] {
 				stale, isStale[key] = append(stale, e), true
 			}
@@ -278,7 +278,7 @@ func (c *Cache[K, V]) fetchMany(ctx context.Context, keys []K, r *request[K, V],
 		if seat.flight != nil {
 			seats = append(seats, seat)
 		} else if seat.entry.present() {
-			values[key] = seat.entry.value
+			values[key] = c.valueOf(seat.entry)
 		}
 	}
 	// Its own load goes before any waiting, so that overlapping batches cannot wait for each other.

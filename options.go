@@ -44,10 +44,12 @@ type config struct {
 	sizer, listener, keyCodec, valueCodec any
 
 	// What follows is derived from the above.
-	entryShape             // of new entries
-	reshaping  *entryShape // what a Configure call is giving the stored ones now
-	inherited  uint32      // the field that stands for one written under another policy
-	closed     bool
+	entryShape                // of new entries
+	reshaping     *entryShape // what a Configure call is giving the stored ones now
+	shortcutShape uint32      // see overwrite.go
+	format        fieldFormat // the policy's
+	inherited     uint32      // the field that stands for one written under another policy
+	closed        bool
 }
 
 func defaultConfig() config {

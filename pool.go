@@ -1,5 +1,7 @@
 package ember
 
+import "math"
+
 const poolSize = 16
 
 // A candidate for eviction names its entry by hash, since a pointer would keep a removed value alive.
@@ -9,34 +11,46 @@ type candidate struct {
 	witness uint32 // what the score was computed from; if the entry no longer shows it, the score is void
 }
 
-// A pool keeps the best candidates among the samples of past evictions.
+// A pool keeps the best candidates among the samples of past evictions. It is a ring, by falling
+// score, so that neither dropping the worst nor taking the best moves the others.
 type pool struct {
-	candidates [poolSize]candidate // by falling score, so the next victim is last
-	len        int
+	ring       [poolSize]candidate
+	first, len uint
 }
 
-// admits reports whether offer would keep a candidate with that score.
-func (p *pool) admits(score uint64) bool {
-	return p.len < poolSize || score < p.candidates[0].score
+func (p *pool) at(i uint) *candidate { return &p.ring[(p.first+i)%poolSize] }
+
+// bar returns the score that a candidate must be below to be kept. Once the pool holds enough, that is its worst.
+func (p *pool) bar(enough uint) uint64 {
+	if p.len < enough {
+		return math.MaxUint64
+	}
+	return p.at(0).score
 }
 
-// offer adds a candidate that the pool admits. Among equal scores the earlier arrival goes first.
+// offer adds a candidate that is below the bar, moving the shorter side. Among equal scores the earlier arrival goes first.
 func (p *pool) offer(c candidate) {
-	i := p.len
-	if i < poolSize {
-		for p.len++; i > 0 && p.candidates[i-1].score <= c.score; i-- {
-			p.candidates[i] = p.candidates[i-1]
+	ring, first, end := &p.ring, p.first, p.first+p.len
+	if p.len == poolSize {
+		first++
+	}
+	var i uint
+	if first == end || c.score < ring[(first+(end-first)/2)%poolSize].score {
+		for i, end = end, end+1; i != first && ring[(i-1)%poolSize].score <= c.score; i-- {
+			ring[i%poolSize] = ring[(i-1)%poolSize]
 		}
 	} else {
-		for i = 0; i < poolSize-1 && p.candidates[i+1].score > c.score; i++ {
-			p.candidates[i] = p.candidates[i+1]
+		first--
+		for i = first; ring[(i+1)%poolSize].score > c.score; i++ { // it stops at the middle
+			ring[i%poolSize] = ring[(i+1)%poolSize]
 		}
 	}
-	p.candidates[i] = c
+	ring[i%poolSize] = c
+	p.first, p.len = first, end-first
 }
 
 // pop removes the next victim from a pool that is not empty.
 func (p *pool) pop() candidate {
 	p.len--
-	return p.candidates[p.len]
+	return *p.at(p.len)
 }

@@ -45,7 +45,8 @@ func (c *Cache[K, V]) eachRecord(prefetch func(*K, *V), visit func(*record[K, V]
 		}
 		if c.listener == nil { // a listener may have unmapped a value that is not leased
 			for _, e := range batch {
-				prefetch(&e.key, &e.value)
+				r.value = c.valueOf(e)
+				prefetch(&e.key, &r.value)
 			}
 		}
 		for _, e := range batch {
@@ -57,18 +58,22 @@ func (c *Cache[K, V]) eachRecord(prefetch func(*K, *V), visit func(*record[K, V]
 	return nil
 }
 
-// visitRecord visits the entry that e's key has now, if any. A lease keeps the listener from
+// visitRecord visits e, or what has replaced it, if that is live. A lease keeps the listener from
 // closing or reusing the value meanwhile.
 func (c *Cache[K, V]) visitRecord(e *entry[K, V], r *record[K, V], visit func(*record[K, V]) error) error {
 	var lease Lease[V]
-	for held := false; !held; lease, held = c.lease(e) {
-		if e = c.lookup(e.hash, e.key); e == nil {
-			return nil
+	held := false
+	for e, _ = c.check(e); e.present(); e = c.lookup(e.hash, e.key) {
+		if lease, held = c.lease(e); held {
+			break
 		}
+	}
+	if !held {
+		return nil
 	}
 	defer lease.Release()
 	*r = record[K, V]{
-		key: e.key, value: e.value, deadline: e.deadline(), life: e.lifetime(),
+		key: e.key, value: c.valueOf(e), deadline: e.deadline(), life: e.lifetime(),
 		refreshAt: e.refreshAt(), stated: e.has(flagStated), tags: tagNames(e.tags()), standing: c.standingOf(e),
 	}
 	if r.stated {
@@ -81,7 +86,7 @@ func (c *Cache[K, V]) visitRecord(e *entry[K, V], r *record[K, V], visit func(*r
 func (c *Cache[K, V]) standingOf(e *entry[K, V]) standing {
 	cfg := c.config.Load()
 	field := cfg.field(e.loadMeta())
-	switch cfg.policy.format() {
+	switch cfg.format {
 	case frequencyField:
 		minute := minuteOf(c.clock.Now())
 		return standing{int64(cfg.decayed(field, minute)) - initialFrequency, 60 * uint64(idleMinutes(field, minute))}
@@ -101,7 +106,7 @@ func (s standing) adaptiveUses() int { return int(min(max(s.uses, 0), maxFrequen
 // restoredField returns the eviction field for r's entry. No lock is held. The time that the
 // snapshot lay unused does not age it, and a stamp goes back only half its range, so it can age further.
 func (c *Cache[K, V]) restoredField(r *record[K, V], o *operation[K, V]) uint32 {
-	switch o.cfg.policy.format() {
+	switch o.cfg.format {
 	case frequencyField:
 		return minuteOf(c.readClock(o))<<8 | uint32(r.frequency())
 	case adaptiveField:

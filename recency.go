@@ -64,13 +64,13 @@ func (r *recency) advance(cfg *config) {
 	case cfg.policy.ignoresReads():
 		r.current.Store(0) // every entry is current
 		return
-	case cfg.policy.format() == frequencyField || cfg.clock != nil:
+	case cfg.format == frequencyField || cfg.clock != nil:
 		r.current.Store(1) // none is: each use reads the time
 		return
 	case cfg.policy == Adaptive:
 		mask = adaptiveStampMask
 	}
-	r.current.Store(uint64(formatMask|mask)<<32 | uint64(uint32(cfg.policy.format())|tick&mask))
+	r.current.Store(uint64(formatMask|mask)<<32 | uint64(uint32(cfg.format)|tick&mask))
 }
 
 // countInsert advances the clock by its share of one new key. Hands count in batches, to spare the shared counter.
@@ -86,14 +86,10 @@ func (c *Cache[K, V]) countInsert(h *hand, cfg *config) {
 	c.followSize(h, cfg)
 }
 
-// keepTime is called, outside locks, before an entry is stamped.
-func (c *Cache[K, V]) keepTime(cfg *config) {
-	if !c.recency.marked.Load() || cfg.clock != nil {
-		c.keepTimeSlow(cfg)
-	}
-}
+// needsTime reports whether keepTime must be called, outside locks, before an entry is stamped.
+func (r *recency) needsTime(cfg *config) bool { return !r.marked.Load() || cfg.clock != nil }
 
-func (c *Cache[K, V]) keepTimeSlow(cfg *config) {
+func (c *Cache[K, V]) keepTime(cfg *config) {
 	r, now := &c.recency, c.clock.Now()
 	// A caller's clock can jump, so it is followed here and not by the background timer.
 	if cfg.clock != nil && !c.endSecond(now) {

@@ -30,10 +30,10 @@ func (c *Cache[K, V]) remove(hash uint32, key K, cause Cause, o *operation[K, V]
 	return live
 }
 
-// deleteIfUnchanged deletes key if its live value is seen's, or there is none and seen is nil.
-func (c *Cache[K, V]) deleteIfUnchanged(hash uint32, key K, seen *entry[K, V]) bool {
+// deleteIfUnchanged deletes key if its live version is seen.
+func (c *Cache[K, V]) deleteIfUnchanged(hash uint32, key K, seen version[K, V]) bool {
 	o := c.begin()
-	_, done := c.removeIf(hash, key, Deleted, &o, func(live *entry[K, V]) bool { return live == seen })
+	_, done := c.removeIf(hash, key, Deleted, &o, func(live *entry[K, V]) bool { return c.isVersion(live, &seen) })
 	return done
 }
 
@@ -109,10 +109,14 @@ func (c *Cache[K, V]) DeleteFunc(match func(K, V) bool) int {
 	removed := 0
 	for e := range c.walk {
 		if !e.present() {
-			c.deleteIfUnchanged(e.hash, e.key, nil)
+			c.deleteIfUnchanged(e.hash, e.key, version[K, V]{})
 		}
-		for e = c.lookup(e.hash, e.key); e != nil && match(e.key, e.value); e = c.lookup(e.hash, e.key) {
-			if c.deleteIfUnchanged(e.hash, e.key, e) {
+		for {
+			seen := c.versionOf(c.lookup(e.hash, e.key))
+			if seen.entry == nil || !match(e.key, seen.value) {
+				break
+			}
+			if c.deleteIfUnchanged(e.hash, e.key, seen) {
 				removed++
 				break
 			}

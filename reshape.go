@@ -31,6 +31,7 @@ func (c *Cache[K, V]) deriveShape(cfg *config) {
 	if cfg.entryShape = c.shapeFor(cfg); cfg.reshaping != nil {
 		cfg.entryShape = cfg.with(*cfg.reshaping)
 	}
+	cfg.shortcutShape = c.shortcutShape(cfg)
 }
 
 // beginReshaping makes new entries have at least the needed shape. It returns nil if old is no longer the configuration.
@@ -69,10 +70,11 @@ func (c *Cache[K, V]) reshapeStored(shape entryShape) error {
 				return nil // another call ended the reshaping; Configure will notice
 			}
 			if c.lookup(hash, key) == nil {
-				c.deleteIfUnchanged(hash, key, nil)
+				c.deleteIfUnchanged(hash, key, version[K, V]{})
 				continue
 			}
-			_, err := c.store(&write[K, V]{key: key, value: e.value, hash: hash, requires: unchanged, seen: e, mode: remeasuring})
+			w := c.rewrite(e, remeasuring)
+			_, err := c.store(&w)
 			if isAboutRoom(err) {
 				break
 			} else if err != nil {

@@ -149,7 +149,7 @@ func studyParts(t *testing.T, source sampleSource, pooled bool, sampleCounts []i
 				o := c.begin()
 				for range samples {
 					e := draw()
-					c.offer(h, e, c.score(h, e, &o), &o)
+					c.offer(h, e, c.score(h, e, o.cfg.field(e.loadMeta()), &o), &o)
 				}
 				for h.pool.len > 0 && !c.evictCandidate(h, h.pool.pop(), &o) {
 					continue

@@ -64,7 +64,7 @@ func (c *Cache[K, V]) entries(yield func(*entry[K, V]) bool) {
 // It does not count as a use of the entries.
 func (c *Cache[K, V]) All() iter.Seq2[K, V] {
 	return func(yield func(K, V) bool) {
-		c.entries(func(e *entry[K, V]) bool { return yield(e.key, e.value) })
+		c.entries(func(e *entry[K, V]) bool { return yield(e.key, c.valueOf(e)) })
 	}
 }
 

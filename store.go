@@ -41,7 +41,7 @@ func (c *Cache[K, V]) readClock(o *operation[K, V]) int64 {
 
 // readClockIfNeeded prepares o to judge entries that it has not seen yet.
 func (c *Cache[K, V]) readClockIfNeeded(o *operation[K, V]) {
-	if c.expiring.Load() || o.cfg.policy.format() == frequencyField {
+	if c.expiring.Load() || o.cfg.format == frequencyField {
 		c.readClock(o)
 	}
 }
@@ -67,7 +67,7 @@ const (
 	anything requirement = iota
 	absence
 	presence
-	unchanged // the live value is write.seen's, or there is none and that is nil
+	unchanged // the key's live version is write.seen
 )
 
 // A writeMode says how much of the old entry a write keeps. Each keeps what those before it do.
@@ -87,13 +87,19 @@ type write[K comparable, V any] struct {
 	requires requirement
 	mode     writeMode
 	absent   bool // it caches an ErrNotFound
-	seen     *entry[K, V]
+	seen     version[K, V]
 	terms    terms
 	flight   *flight[K, V] // the load that made the value, if any
 	restored *record[K, V] // the snapshot record that it comes from, if any
 
 	weighed *entry[K, V] // from an earlier attempt, so that a value is measured once
 	expired bool         // a result: the deadline had passed, so the key reads as missing
+}
+
+// rewrite returns a write of e's own value, which holds only if e is unchanged.
+func (c *Cache[K, V]) rewrite(e *entry[K, V], mode writeMode) write[K, V] {
+	seen := c.versionOf(e)
+	return write[K, V]{key: e.key, value: seen.value, hash: e.hash, requires: unchanged, seen: seen, mode: mode}
 }
 
 func (w *write[K, V]) allows(old *entry[K, V]) bool {
@@ -103,7 +109,7 @@ func (w *write[K, V]) allows(old *entry[K, V]) bool {
 	case presence:
 		return old != nil
 	case unchanged:
-		return old == w.seen
+		return old == w.seen.entry
 	}
 	return true
 }
@@ -224,6 +230,7 @@ func (c *Cache[K, V]) build(w *write[K, V], old *entry[K, V], o *operation[K, V]
 	}
 	if flags&flagExtras != 0 {
 		*e.extras() = extras{refreshAt: refreshAt, idle: life.idle, limit: life.limit, tags: make([]tagLink, len(tags))}
+		*e.sizeWord(flags) = linksCost(len(tags))
 	}
 	if flags&flagSize == 0 && c.listener == nil {
 		return e, tags, nil
@@ -233,7 +240,6 @@ func (c *Cache[K, V]) build(w *write[K, V], old *entry[K, V], o *operation[K, V]
 
 // weigh gives e its size and free effort.
 func (c *Cache[K, V]) weigh(w *write[K, V], e *entry[K, V], cfg *config) error {
-	var size int64
 	known := w.weighed
 	if known != nil {
 		e.meta |= known.loadMeta() & flagHeavy
@@ -242,21 +248,16 @@ func (c *Cache[K, V]) weigh(w *write[K, V], e *entry[K, V], cfg *config) error {
 	}
 	switch {
 	case known != nil && known.measured():
-		size = known.size()
+		e.setSize(known.size())
 		e.meta |= known.loadMeta() & flagStated
 	case cfg.measures || w.terms.stated:
-		var err error
-		if size, err = c.meter.size(e, &w.terms); err != nil {
+		size, err := c.meter.size(e, &w.terms)
+		if err != nil {
 			return err
 		}
-		if w.terms.stated {
+		if e.setSize(size); w.terms.stated {
 			e.meta |= flagStated
 		}
-	default:
-		size = unmeasured
-	}
-	if e.meta&flagSize != 0 {
-		*e.sizeWord(e.meta) = size
 	}
 	w.weighed = e
 	return nil
@@ -270,14 +271,16 @@ func (c *Cache[K, V]) reserve(w *write[K, V], e, old, stored *entry[K, V], need 
 	var field uint32
 	switch {
 	case old == nil:
-		c.keepTime(cfg)
+		if c.recency.needsTime(cfg) {
+			c.keepTime(cfg)
+		}
 		if shard, _ := c.dict.split(w.hash); c.dict.tables[shard].Load() == nil {
 			need.bytes += smallestTableCost
 		}
 	case w.mode == remeasuring || c.recency.isCurrent(old.loadMeta()) && !cfg.policy.ignoresReads():
 		field = cfg.field(old.loadMeta())
 	default:
-		field = c.usedField(cfg, old)
+		field = c.usedField(cfg, cfg.field(old.loadMeta()), w.hash)
 	}
 	if w.restored != nil {
 		e.meta = cfg.withField(e.meta, c.restoredField(w.restored, o))
@@ -305,9 +308,17 @@ func (c *Cache[K, V]) reserve(w *write[K, V], e, old, stored *entry[K, V], need 
 // lockIfUnchanged locks w's shard and returns stored's place, if nothing that w relied on has changed.
 func (c *Cache[K, V]) lockIfUnchanged(s *shard[K, V], w *write[K, V], stored *entry[K, V], o *operation[K, V]) (place[K, V], outcome) {
 	s.mu.Lock()
-	current, at := c.dict.locateKey(w.hash, w.key)
+	var current *entry[K, V]
+	var at place[K, V]
+	if stored == nil {
+		current = c.dict.find(w.hash, w.key) // cheaper, and an insert needs no place
+	} else {
+		current, at = c.dict.locateKey(w.hash, w.key)
+	}
 	result := committed
 	if f := w.flight; f != nil && (s.flights[w.key] != f || f.load.since.covers(f.inherited, nil)) {
+		result = declined
+	} else if w.requires == unchanged && w.seen.entry != nil && !c.isVersion(current, &w.seen) {
 		result = declined
 	} else if w.restored != nil && s.flights[w.key] != nil {
 		result = declined // the load will bring something newer

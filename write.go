@@ -10,23 +10,27 @@ import (
 // If it returns nil the value is visible at once. If it returns an error, key is as it was and the
 // caller still owns value.
 func (c *Cache[K, V]) Set(key K, value V, opts ...SetOption) error {
-	_, err := c.put(key, value, anything, setting, opts)
+	hash := c.hasher.Hash(key)
+	if len(opts) == 0 && c.overwrite(hash, key, value) {
+		return nil
+	}
+	_, err := c.put(hash, key, value, anything, setting, opts)
 	return err
 }
 
 // Add is [Cache.Set] only if key is absent. It reports whether it stored value.
 func (c *Cache[K, V]) Add(key K, value V, opts ...SetOption) (bool, error) {
-	return c.put(key, value, absence, setting, opts)
+	return c.put(c.hasher.Hash(key), key, value, absence, setting, opts)
 }
 
 // Replace stores value only if key is present, and reports whether it did.
 // The entry keeps its deadline and tags unless opts give others.
 func (c *Cache[K, V]) Replace(key K, value V, opts ...SetOption) (bool, error) {
-	return c.put(key, value, presence, updating, opts)
+	return c.put(c.hasher.Hash(key), key, value, presence, updating, opts)
 }
 
-func (c *Cache[K, V]) put(key K, value V, requires requirement, mode writeMode, opts []SetOption) (bool, error) {
-	w := write[K, V]{key: key, value: value, hash: c.hasher.Hash(key), requires: requires, mode: mode}
+func (c *Cache[K, V]) put(hash uint32, key K, value V, requires requirement, mode writeMode, opts []SetOption) (bool, error) {
+	w := write[K, V]{key: key, value: value, hash: hash, requires: requires, mode: mode}
 	if len(opts) != 0 {
 		if err := w.terms.add(opts, c.clock); err != nil {
 			return false, err
@@ -63,22 +67,19 @@ func (c *Cache[K, V]) compute(key K, decide func(V, bool) (V, Op), opts []SetOpt
 	}
 	hash := c.hasher.Hash(key)
 	for !c.config.Load().closed {
-		w := write[K, V]{key: key, hash: hash, requires: unchanged, mode: updating, seen: c.lookup(hash, key)}
-		var old V
-		if w.seen != nil {
-			old = w.seen.value
-		}
-		if w.seen == nil || !onCreationOnly {
+		w := write[K, V]{key: key, hash: hash, requires: unchanged, mode: updating, seen: c.versionOf(c.lookup(hash, key))}
+		found := w.seen.entry != nil
+		if !found || !onCreationOnly {
 			w.terms = given
 		}
 		var op Op
-		switch w.value, op = decide(old, w.seen != nil); op {
+		switch w.value, op = decide(w.seen.value, found); op {
 		case Keep:
-			if w.seen != nil {
-				c.checkAndSlide(w.seen)
-				c.touch(w.seen)
+			if found {
+				c.checkAndSlide(w.seen.entry)
+				c.touch(w.seen.entry)
 			}
-			return old, w.seen != nil, nil
+			return w.seen.value, found, nil
 		case Write:
 			if stored, err := c.store(&w); err != nil {
 				return none, false, err

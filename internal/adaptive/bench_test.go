@@ -6,36 +6,26 @@ import (
 	"testing"
 )
 
-func grantAll(int64) bool { return true }
-
 // BenchmarkMiss measures all that the policy does for one miss in a full cache.
 func BenchmarkMiss(b *testing.B) {
 	for _, entries := range []int{1_000, 100_000, 5_000_000} {
 		b.Run(fmt.Sprint(entries), func(b *testing.B) {
-			random := rand.New(rand.NewPCG(1, 2))
-			var residents [1 << 12]uint32 // with an age in place of the stamp
-			for i := range residents {
-				residents[i] = pack(random.Uint32N(classes), random.Uint32N(2<<random.Uint32N(8)))
-			}
-			m := New()
-			h := m.NewHand()
-			for range 1000 {
-				m.Resize(entries, grantAll)
-			}
 			const now = 1000
-			h.Evicted(1, Field(0, now), now, entries)
+			random := rand.New(rand.NewPCG(1, 2))
+			var residents [1 << 12]uint32
 			for i := range residents {
-				residents[i] = pack(classOf(residents[i]), now-residents[i])
+				residents[i] = pack(random.Uint32N(classes), now-random.Uint32N(2<<random.Uint32N(8)))
 			}
+			m, h := evicting(entries)
 			for i := uint32(0); b.Loop(); i++ {
 				for j := range uint32(5) {
-					h.Sample(residents[(5*i+j)%uint32(len(residents))], now)
+					h.Sample(residents[(5*i+j)%uint32(len(residents)):][:1], make([]float32, 1), now)
 				}
 				for _, victim := range h.Newcomers() {
 					h.Evicted(victim, Field(0, now), now, entries)
 				}
 				m.Missed(dice(i, 1), now)
-				h.Admit(dice(i, 1), now, entries)
+				h.Admit(dice(i, 1), now)
 			}
 		})
 	}

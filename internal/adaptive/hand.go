@@ -2,7 +2,7 @@ package adaptive
 
 // Hand is one evictor's access to a Model. It is not safe for concurrent use.
 //
-// It counts in its own memory and merges into the learner at most once an epoch, so a hand that falls idle withholds
+// It counts in its own memory and merges into the learner about once an epoch, so a hand that falls idle withholds
 // little. Exposure comes from samples: each insert stands for entries/TickLength entry-ticks, shared among the residents
 // sampled meanwhile, and for one look at a slot of the history.
 type Hand struct {
@@ -11,24 +11,25 @@ type Hand struct {
 
 	inserts, evictions uint32 // since the last merge
 	mergeAfter         uint32 // evictions; zero before the first
-	mergedAt           uint32 // tick
+	mergedAt           uint64 // the learner's evictions then
 	counts             [cells]struct{ residents, ghosts, ghostHits uint32 }
 }
 
 const (
-	// maxMergeGap bounds the evictions between merges, so that the hands of a large cache all contribute to each epoch.
-	maxMergeGap = 2048
+	// A hand merges often enough to contribute to each epoch, and seldom enough for that to be cheap.
+	maxMergeGap = 2048     // evictions
+	leastShare  = 1.0 / 16 // of an epoch
 
 	// ghostDoubt understates the rates of ghosts. Otherwise the evicted part of a loop, whenever it comes round,
 	// argues for giving up the part that is held and has waited longer.
-	ghostDoubt = 1.5
+	ghostDoubt = 2
 )
 
 // NewHand returns a hand on m.
 func (m *Model) NewHand() *Hand { return &Hand{model: m} }
 
 // Admit returns the field of a new key. A key that the history remembers resumes its class, as if it had been hit.
-func (h *Hand) Admit(hash, now uint32, _ int) uint32 {
+func (h *Hand) Admit(hash, now uint32) uint32 {
 	if h.mergeAfter == 0 {
 		return Field(0, now)
 	}
@@ -60,12 +61,15 @@ func (h *Hand) Admit(hash, now uint32, _ int) uint32 {
 	return pack(promoted(class, age, dice(hash, now)), now)
 }
 
-// Sample learns from a uniformly drawn resident and returns its Score.
-func (h *Hand) Sample(field, now uint32) float32 {
-	age := ageOf(field, now)
-	cell := cellOf(classOf(field), age)
-	h.counts[cell].residents++
-	return h.model.score(cell, age)
+// Sample learns from the fields of uniformly drawn residents, and puts the Score of each in scores.
+func (h *Hand) Sample(fields []uint32, scores []float32, now uint32) {
+	model, scores := h.model, scores[:len(fields)]
+	for i, field := range fields {
+		age := ageOf(field, now)
+		cell := cellOf(classOf(field), age)
+		h.counts[cell].residents++
+		scores[i] = model.score(cell, age)
+	}
 }
 
 // Newcomers returns the hashes of keys that were inserted about 1% of a turnover ago, for the evictor to consider
@@ -79,12 +83,12 @@ func (h *Hand) Evicted(hash, field, now uint32, entries int) {
 		set.Store(uint64(ghosts.with(ghosts.weakest(now), newGhost(hash, field, now))))
 	}
 	if h.evictions++; h.evictions >= h.mergeAfter {
-		h.merge(now, entries)
+		h.merge(entries)
 	}
 }
 
 // merge hands the counts to the learner, and rebuilds the scores if that ends the epoch. It never waits.
-func (h *Hand) merge(now uint32, entries int) {
+func (h *Hand) merge(entries int) {
 	l := h.model.startLearning()
 	if !l.mu.TryLock() {
 		return
@@ -109,17 +113,19 @@ func (h *Hand) merge(now uint32, entries int) {
 	}
 	l.epoch.inserts += inserts
 	l.epoch.evictions += int(h.evictions)
+	l.evictions += uint64(h.evictions)
 	if l.epoch.evictions >= l.epochLength(entries) {
 		l.rebuild(h.model, entries)
 	}
 
-	// Whole ticks are counted, so one less is sure to have passed.
-	share := float32(1)
-	if ticks := (now - h.mergedAt) & stampMask; ticks > 1 && h.mergeAfter != 0 {
-		share = min(1, inserts/(float32(ticks-1)*tick))
-	}
+	h.restart(l, entries)
+}
+
+// restart clears the counts, and paces the hand by its share of all evictions, so that many hands act like one.
+func (h *Hand) restart(l *learner, entries int) {
+	share := float32(h.evictions) / float32(l.evictions-h.mergedAt)
 	h.newcomers.setDelay(int(float32(entries/newcomerShare) * share))
-	h.mergeAfter, h.mergedAt = uint32(min(l.epochLength(entries), maxMergeGap)), now
-	h.inserts, h.evictions = 0, 0
+	gap := min(int(float32(l.epochLength(entries))*max(share, leastShare)), maxMergeGap)
+	h.mergeAfter, h.mergedAt, h.inserts, h.evictions = uint32(gap), l.evictions, 0, 0
 	clear(h.counts[:])
 }

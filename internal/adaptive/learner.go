@@ -36,6 +36,8 @@ const (
 	firstReadHope = 0.5 // reads a tick
 	awaitedScore  = 64  // above any learned score
 
+	maxRate = 8 // hits a tick; a cell that is left at once shows hits but next to no exposure
+
 	countedHits = 512 // hits that a cell's long memory needs; beyond that, its stride grows
 	maxStride   = 256
 )
@@ -49,7 +51,7 @@ type learner struct {
 	mu        sync.Mutex // guards everything below
 	epoch     epoch
 	memories  [cells]memory
-	evictions int // so far, until epochs are settled
+	evictions uint64 // merged so far
 }
 
 // epoch is what the hands have merged since the last rebuild.
@@ -70,7 +72,7 @@ func (m *Model) startLearning() *learner {
 }
 
 func (l *learner) epochLength(entries int) int {
-	return max(firstEpoch, min(l.evictions/8, max(settledEpoch, entries/epochsPerTurnover)))
+	return max(firstEpoch, int(min(l.evictions/8, uint64(max(settledEpoch, entries/epochsPerTurnover)))))
 }
 
 // rebuild ends the epoch and publishes new ratings.
@@ -114,7 +116,6 @@ func (l *learner) remember(m *Model, entries int) {
 		}
 		l.memories[cell].add(seen, f)
 	}
-	l.evictions = min(l.evictions+l.epoch.evictions, 1<<30)
 	l.epoch = epoch{}
 }
 

@@ -38,6 +38,9 @@ func ratesOf(row *[spans]memory, hoped float32) (rates [spans]float32) {
 				rate = least
 			}
 		}
+		if rate > maxRate {
+			rate = maxRate
+		}
 		rates[span] = rate
 	}
 	return rates
