@@ -9,6 +9,14 @@ import (
 	"github.com/ember/ember/internal/clock"
 )
 
+const (
+	// newcomerMark is the low bit of the score of a candidate that was not sampled but newly inserted.
+	newcomerMark = 1
+	// Such a victim takes nothing from the sampled candidates, so it is charged only this part of
+	// the samples, to keep the model learning. On real traces the hit ratio is the same.
+	newcomerSampleDivisor = 5
+)
+
 // evictionsPerResize is how often a hand lets the history follow the cache's size.
 const evictionsPerResize = 16
 
@@ -30,7 +38,7 @@ func (c *Cache[K, V]) weighsSize(cfg *config) bool {
 }
 
 // offerByWorth offers the pool entries that the model has rated in h.worths.
-func (c *Cache[K, V]) offerByWorth(h *hand, entries []*entry[K, V], o *operation[K, V]) {
+func (c *Cache[K, V]) offerByWorth(h *hand, entries []*entry[K, V], mark uint64, o *operation[K, V]) {
 	worths := h.worths[:len(entries)]
 	if c.weighsSize(o.cfg) {
 		for i, e := range entries {
@@ -41,7 +49,7 @@ func (c *Cache[K, V]) offerByWorth(h *hand, entries []*entry[K, V], o *operation
 	const enough = poolSize / 2
 	bar, now := h.pool.bar(enough), o.now
 	for i, e := range entries {
-		score := uint64(math.Float32bits(worths[i])) + 1 // floats that are not negative sort as their bits do
+		score := uint64(math.Float32bits(worths[i]))<<1 + 2 + mark // floats that are not negative sort as their bits do
 		if now != clock.Past && now >= e.deadline() {
 			c.offer(h, e, score, o)
 		} else if score < bar {
@@ -70,7 +78,7 @@ func (c *Cache[K, V]) offerNewcomer(h *hand, o *operation[K, V]) {
 	for i, e := range found[:n] {
 		h.worths[i] = c.model.Score(o.cfg.field(e.loadMeta()), c.recency.now())
 	}
-	c.offerByWorth(h, found[:n], o)
+	c.offerByWorth(h, found[:n], newcomerMark, o)
 }
 
 func (c *Cache[K, V]) learnEviction(h *hand, e *entry[K, V], cfg *config) {

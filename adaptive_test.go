@@ -119,9 +119,15 @@ func TestAdaptiveRecoversWhenTheWorkloadChanges(t *testing.T) {
 		},
 		"a one-off scan": func(t *testing.T, c *client) {
 			c.run(15_000, c.zipf(1.1, 0))
-			before := c.run(2000, c.zipf(1.1, 0))
-			c.run(5*entries, c.newKey)
-			assert.Greater(t, c.run(entries, c.zipf(1.1, 0)), before-0.06)
+			// One window right after a scan is too short to tell a loss from chance, so take several.
+			const scans = 10
+			var lost float64
+			for range scans {
+				lost += c.run(4000, c.zipf(1.1, 0))
+				c.run(5*entries, c.newKey)
+				lost -= c.run(entries, c.zipf(1.1, 0))
+			}
+			assert.Less(t, lost/scans, 0.04)
 		},
 	}, func(t *testing.T, scenario func(*testing.T, *client)) {
 		scenario(t, newClient(t, ember.WithMaxEntries(entries)))

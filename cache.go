@@ -5,6 +5,7 @@ package ember
 
 import (
 	"errors"
+	"math/bits"
 	"math/rand/v2"
 	"sync/atomic"
 	"time"
@@ -97,40 +98,63 @@ func (c *Cache[K, V]) random(cfg *config) uint64 {
 // eviction and for an idle timeout. It allocates nothing, and takes a lock only to remove an
 // entry that it finds expired.
 func (c *Cache[K, V]) Get(key K) (value V, ok bool) {
-	if e, _ := c.use(key); e.present() {
-		return c.valueOf(e), true
-	}
-	return value, false
+	value, ok, _, _ = c.use(key)
+	return
 }
 
-// use returns key's live entry, which may be a cached absence, and records the use.
-// It also returns the time, if it had to read it, and otherwise clock.Past.
-func (c *Cache[K, V]) use(key K) (e *entry[K, V], now int64) {
+// use is Get. It also returns the live entry, which may be a cached absence, and the time if it
+// had to read it, or else clock.Past.
+//
+// It repeats dict.find's loop, and leaves all else to useSlow, because the fewer instructions a
+// read takes, the more of the next read's cache misses overlap with its own.
+func (c *Cache[K, V]) use(key K) (value V, ok bool, e *entry[K, V], now int64) {
 	var hash uint32
 	if c.hasher.IsWord() {
 		hash = c.hasher.Word(key)
 	} else {
 		hash = c.hasher.Hash(key)
 	}
-	e, _ = c.dict.findSlot(hash, key)
-	if now = clock.Past; e == nil {
-		c.model.Missed(hash, c.recency.now())
-	} else if meta := e.loadMeta(); meta&flagDeadline != 0 {
-		// An entry that only has a TTL, and has not reached it, needs no more than this.
-		if meta&flagExtras == 0 && e.timed() {
-			now = c.clock.Now()
-		}
-		if meta&flagExtras != 0 || now >= e.deadline() {
-			e, now = c.checkAndSlide(e)
+	shard, position := c.dict.split(hash)
+	for t := c.dict.tables[shard].Load(); t != nil; t = t.next.Load() {
+		for b := &t.buckets[t.home(position)]; b != nil; b = b.next.Load() {
+			for m := matches(b.control.Load(), hash); m != 0; m &= m - 1 {
+				if e = b.slots[bits.TrailingZeros64(m)/8].Load(); e == nil || e.key != key {
+					continue
+				}
+				meta := e.loadMeta()
+				if now = clock.Past; meta&(flagDeadline|flagExtras) == flagDeadline && e.timed() {
+					now = c.clock.Now()
+				}
+				if meta&flagDeadline != 0 && (meta&flagExtras != 0 || now >= e.deadline()) {
+					return c.useSlow(e)
+				}
+				if !c.recency.isCurrent(meta) {
+					c.touch(e)
+				}
+				if tally := c.tally.Load(); tally != nil {
+					tally.Count(true)
+				}
+				return c.valueOf(e), true, e, now
+			}
 		}
 	}
+	c.model.Missed(hash, c.recency.now())
+	if tally := c.tally.Load(); tally != nil {
+		tally.Count(false)
+	}
+	return value, false, nil, clock.Past
+}
+
+// useSlow is use for an entry that has extras or looks expired.
+func (c *Cache[K, V]) useSlow(found *entry[K, V]) (value V, ok bool, e *entry[K, V], now int64) {
+	e, now = c.checkAndSlide(found)
 	if e != nil && !c.recency.isCurrent(e.loadMeta()) {
 		c.touch(e)
 	}
-	if c.tally.Load() != nil {
-		c.count(e)
+	if c.count(e); e.present() {
+		value, ok = c.valueOf(e), true
 	}
-	return e, now
+	return value, ok, e, now
 }
 
 // present reports whether e holds a value.

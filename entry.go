@@ -1,7 +1,7 @@
 package ember
 
 // An entry is one key with its value. It is immutable once published, except for its eviction
-// field, its times under an idle timeout or refresh, and a value of one word (overwrite.go).
+// field, its times under an idle timeout or refresh, and a value of one word (shortcut.go).
 //
 // An entry pays only for what it uses. It is allocated in one of four shapes, each a prefix of
 // the next, and its flags say which. The casts for that, and for one-word values, are all in this file.

@@ -46,7 +46,10 @@ func (c *Cache[K, V]) evictOne(h *hand, o *operation[K, V]) bool {
 		}
 		found := h.owed <= 0 || c.sample(h, o)
 		for h.pool.len > 0 {
-			if c.evictCandidate(h, h.pool.pop(), o) {
+			if victim := h.pool.pop(); c.evictCandidate(h, victim, o) {
+				if o.cfg.policy == Adaptive && victim.score&newcomerMark != 0 {
+					h.owed -= o.cfg.samples - max(o.cfg.samples/newcomerSampleDivisor, 1)
+				}
 				return true
 			}
 		}
@@ -103,7 +106,7 @@ func (c *Cache[K, V]) sample(h *hand, o *operation[K, V]) (found bool) {
 		}
 		if o.cfg.policy == Adaptive {
 			h.learner.Sample(h.fields[:len(drawn)], h.worths[:], c.recency.now())
-			c.offerByWorth(h, drawn, o)
+			c.offerByWorth(h, drawn, 0, o)
 		} else {
 			for i, e := range drawn {
 				c.offer(h, e, c.score(h, e, h.fields[i], o), o)

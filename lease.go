@@ -39,7 +39,7 @@ type hold[K comparable, V any] struct {
 
 // Acquire is [Cache.Get] that also takes a lease on the value. Release it when done.
 func (c *Cache[K, V]) Acquire(key K) (Lease[V], bool) {
-	for e, _ := c.use(key); e.present(); e = c.lookup(e.hash, key) {
+	for _, _, e, _ := c.use(key); e.present(); e = c.lookup(e.hash, key) {
 		if lease, ok := c.lease(e); ok {
 			return lease, true
 		}

@@ -82,11 +82,17 @@ func (c *Cache[K, V]) usedField(cfg *config, field, hash uint32) uint32 {
 // touch records a read of e.
 func (c *Cache[K, V]) touch(e *entry[K, V]) {
 	cfg := c.config.Load()
-	if cfg.policy.ignoresReads() {
-		return
-	}
 	meta := e.loadMeta()
-	if used := cfg.withField(meta, c.usedField(cfg, cfg.field(meta), e.hash)); used != meta {
+	var field uint32
+	switch {
+	case fieldFormat(meta&formatMask) == adaptiveField && cfg.format == adaptiveField && !c.recency.needsTime(cfg):
+		field = c.model.Hit(meta&fieldMask, c.recency.now(), e.hash) // the usual case, without the detour
+	case cfg.policy.ignoresReads():
+		return
+	default:
+		field = c.usedField(cfg, cfg.field(meta), e.hash)
+	}
+	if used := cfg.withField(meta, field); used != meta {
 		atomic.StoreUint32(&e.meta, used)
 	}
 }

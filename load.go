@@ -44,24 +44,30 @@ func (r *Result[V]) options(buffer []SetOption) []SetOption {
 // If load panics, so does the caller that started it; the others get a [PanicError]. A value for
 // which there is no room is returned all the same.
 func (c *Cache[K, V]) GetOrLoad(ctx context.Context, key K, load func(context.Context, K) (V, error), opts ...SetOption) (V, error) {
-	e, now := c.use(key)
-	if e != nil && !e.has(flagExtras) {
-		return c.valueOf(e), nil
+	value, ok, e, now := c.use(key)
+	if ok && !e.has(flagExtras) {
+		return value, nil
 	}
-	lease, err := c.serve(ctx, key, e, now, &request[K, V]{loader: loader[K, V]{plain: load}}, opts)
-	return lease.value, err
+	return c.serveValue(ctx, key, e, now, loader[K, V]{plain: load}, opts)
 }
 
 // GetOrLoadResult is [Cache.GetOrLoad] for a loader that chooses its value's TTL, tags or size, or not to store it.
 func (c *Cache[K, V]) GetOrLoadResult(ctx context.Context, key K, load func(context.Context, K) (Result[V], error), opts ...SetOption) (V, error) {
-	e, now := c.use(key)
-	lease, err := c.serve(ctx, key, e, now, &request[K, V]{loader: loader[K, V]{result: load}}, opts)
+	value, ok, e, now := c.use(key)
+	if ok && !e.has(flagExtras) {
+		return value, nil
+	}
+	return c.serveValue(ctx, key, e, now, loader[K, V]{result: load}, opts)
+}
+
+func (c *Cache[K, V]) serveValue(ctx context.Context, key K, e *entry[K, V], now int64, loader loader[K, V], opts []SetOption) (V, error) {
+	lease, err := c.serve(ctx, key, e, now, &request[K, V]{loader: loader}, opts)
 	return lease.value, err
 }
 
 // AcquireOrLoad is [Cache.GetOrLoad] that also takes a lease on the value, whether or not it was stored.
 func (c *Cache[K, V]) AcquireOrLoad(ctx context.Context, key K, load func(context.Context, K) (V, error), opts ...SetOption) (Lease[V], error) {
-	e, now := c.use(key)
+	_, _, e, now := c.use(key)
 	return c.serve(ctx, key, e, now, &request[K, V]{loader: loader[K, V]{plain: load}, lease: c.listener != nil}, opts)
 }
 
@@ -243,7 +249,7 @@ func (c *Cache[K, V]) GetOrLoadMany(ctx context.Context, keys []K, load func(con
 	var stale []*entry[K, V]
 	isMissing, isStale := map[K]bool{}, map[K]bool{} // a repeated key could get two flights for one value
 	for _, key := range keys {
-		e, now := c.use(key)
+		_, _, e, now := c.use(key)
 		if e == nil && !isMissing[key] {
 			missing, isMissing[key] = append(missing, key), true
 		} else if e.present() {

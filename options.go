@@ -46,7 +46,7 @@ type config struct {
 	// What follows is derived from the above.
 	entryShape                // of new entries
 	reshaping     *entryShape // what a Configure call is giving the stored ones now
-	shortcutShape uint32      // see overwrite.go
+	shortcutShape uint32      // see shortcut.go
 	format        fieldFormat // the policy's
 	inherited     uint32      // the field that stands for one written under another policy
 	closed        bool

@@ -75,11 +75,11 @@ func (r *recency) advance(cfg *config) {
 
 // countInsert advances the clock by its share of one new key. Hands count in batches, to spare the shared counter.
 func (c *Cache[K, V]) countInsert(h *hand, cfg *config) {
-	if h.inserts++; h.inserts < min(h.tickLength/16, maxUncounted) {
+	if h.inserts++; h.inserts < min(h.tickLength/4, maxUncounted) {
 		return
 	}
-	if c.recency.inserts.Add(int64(h.inserts)) >= int64(h.tickLength) {
-		c.recency.inserts.Store(0)
+	if counted := c.recency.inserts.Add(int64(h.inserts)); counted >= int64(h.tickLength) {
+		c.recency.inserts.Store(counted % int64(h.tickLength))
 		c.advanceTick()
 	}
 	h.inserts = 0

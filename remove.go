@@ -70,14 +70,7 @@ func (c *Cache[K, V]) unlink(s *shard[K, V], e *entry[K, V], at place[K, V], cau
 
 // retire accounts for an entry that readers can no longer find: o gets its room and its notice.
 func (c *Cache[K, V]) retire(s *shard[K, V], e *entry[K, V], cause Cause, o *operation[K, V]) {
-	cost := c.cost(e)
-	s.count--
-	s.bytes -= cost
-	o.credit.entries++
-	o.credit.bytes += cost
-	if e.timed() {
-		s.timed--
-	}
+	s.charge(room{-1, -c.cost(e)}, e.timed(), o)
 	if e.has(flagExtras) {
 		o.credit.bytes += c.tags.detach(e.extras().tags)
 		if !e.present() {

@@ -1,6 +1,6 @@
 package ember
 
-// Every write of an entry goes through store, in three steps:
+// Every write of an entry goes through store, or its shortcut (shortcut.go), in three steps:
 //
 //  1. With no lock, look at the key, build the new entry and measure it. Only here does the caller's code run.
 //  2. Reserve room for it, evicting with a hand if need be.
@@ -22,6 +22,7 @@ type operation[K comparable, V any] struct {
 	replacing *entry[K, V]
 	// deleteLazily says whether this call's own deletions are a lazy path.
 	deleteLazily bool
+	unobserved   bool         // it does not count as a use
 	reclaiming   bool         // it works off a lowered limit
 	first        notice[K, V] // most calls have at most one notice, and allocate nothing for it
 	more         []notice[K, V]
@@ -178,10 +179,19 @@ func (c *Cache[K, V]) attempt(w *write[K, V], o *operation[K, V]) (outcome, erro
 	if stored != nil {
 		need = room{0, need.bytes - c.cost(stored)}
 	}
-	if !c.reserve(w, e, old, stored, &need, o) {
-		if w.restored != nil {
+	if shard, _ := c.dict.split(w.hash); c.dict.tables[shard].Load() == nil {
+		need.bytes += smallestTableCost
+	}
+	o.replacing, o.unobserved = stored, w.mode == remeasuring
+	if w.restored != nil {
+		if c.recency.needsTime(o.cfg) {
+			c.keepTime(o.cfg)
+		}
+		e.meta = o.cfg.withField(e.meta, c.restoredField(w.restored, o))
+		if !c.budget.cover(o.cfg, need, &o.credit) {
 			return declined, ErrOutOfMemory
 		}
+	} else if !c.reserve(e, old, need, o) {
 		c.settle(o)
 		return conflicted, c.confirmFull(o.cfg, need, w, stored)
 	}
@@ -263,38 +273,28 @@ func (c *Cache[K, V]) weigh(w *write[K, V], e *entry[K, V], cfg *config) error {
 	return nil
 }
 
-// reserve gives e its field and o credit for need, to which it adds a first table if the shard
-// has none. It reports false if there is no room to be had.
-func (c *Cache[K, V]) reserve(w *write[K, V], e, old, stored *entry[K, V], need *room, o *operation[K, V]) bool {
+// reserve gives e, which replaces old unless that is nil, its field, and o credit for need.
+// It reports false if there is no room to be had.
+func (c *Cache[K, V]) reserve(e, old *entry[K, V], need room, o *operation[K, V]) bool {
 	cfg := o.cfg
-	o.replacing = stored
 	var field uint32
-	switch {
-	case old == nil:
-		if c.recency.needsTime(cfg) {
-			c.keepTime(cfg)
+	if old != nil {
+		meta := old.loadMeta()
+		if field = cfg.field(meta); !o.unobserved && (!c.recency.isCurrent(meta) || cfg.policy.ignoresReads()) {
+			field = c.usedField(cfg, field, e.hash)
 		}
-		if shard, _ := c.dict.split(w.hash); c.dict.tables[shard].Load() == nil {
-			need.bytes += smallestTableCost
-		}
-	case w.mode == remeasuring || c.recency.isCurrent(old.loadMeta()) && !cfg.policy.ignoresReads():
-		field = cfg.field(old.loadMeta())
-	default:
-		field = c.usedField(cfg, cfg.field(old.loadMeta()), w.hash)
-	}
-	if w.restored != nil {
-		e.meta = cfg.withField(e.meta, c.restoredField(w.restored, o))
-		return c.budget.cover(cfg, *need, &o.credit)
+	} else if c.recency.needsTime(cfg) {
+		c.keepTime(cfg)
 	}
 	// The clock comes first: should it panic, no credit is held.
 	if old == nil || need.bytes > 0 {
 		c.readClockIfNeeded(o)
 	}
-	if old == nil || !c.budget.cover(cfg, *need, &o.credit) {
+	if old == nil || !c.budget.cover(cfg, need, &o.credit) {
 		h := c.takeHand(cfg)
-		fits := c.makeRoom(h, *need, o)
+		fits := c.makeRoom(h, need, o)
 		if fits && old == nil {
-			field = c.admit(h, w.hash, o)
+			field = c.admit(h, e.hash, o)
 		}
 		h.mu.Unlock()
 		if !fits {
@@ -362,13 +362,7 @@ func (c *Cache[K, V]) commit(w *write[K, V], stored, old, e *entry[K, V], tags [
 		at.replace(e, timed)
 		c.supersede(s, w, stored, old, e, o)
 	}
-	s.count++
-	s.bytes += cost
-	o.credit.entries--
-	o.credit.bytes -= cost
-	if timed {
-		s.timed++
-	}
+	s.charge(room{1, cost}, timed, o)
 	if w.absent {
 		s.absences++
 		c.budget.absences.Add(1)
@@ -383,6 +377,17 @@ func (c *Cache[K, V]) commit(w *write[K, V], stored, old, e *entry[K, V], tags [
 		c.background.wake()
 	}
 	return committed
+}
+
+// charge moves room from o's credit to the shard, or back if it is negative.
+func (s *shard[K, V]) charge(r room, timed bool, o *operation[K, V]) {
+	s.count += int(r.entries)
+	s.bytes += r.bytes
+	o.credit.entries -= r.entries
+	o.credit.bytes -= r.bytes
+	if timed {
+		s.timed += int(r.entries)
+	}
 }
 
 // addFirstTable gives an empty shard a table, if o has credit for it beyond entryBytes.

@@ -11,32 +11,39 @@ import (
 // caller still owns value.
 func (c *Cache[K, V]) Set(key K, value V, opts ...SetOption) error {
 	hash := c.hasher.Hash(key)
-	if len(opts) == 0 && c.overwrite(hash, key, value) {
-		return nil
+	var weighed *entry[K, V]
+	if len(opts) == 0 {
+		var stored bool
+		if stored, weighed = c.trySet(hash, key, value); stored {
+			return nil
+		}
 	}
-	_, err := c.put(hash, key, value, anything, setting, opts)
+	return c.setSlow(hash, key, value, weighed, opts)
+}
+
+func (c *Cache[K, V]) setSlow(hash uint32, key K, value V, weighed *entry[K, V], opts []SetOption) error {
+	_, err := c.put(&write[K, V]{key: key, value: value, hash: hash, weighed: weighed}, opts)
 	return err
 }
 
 // Add is [Cache.Set] only if key is absent. It reports whether it stored value.
 func (c *Cache[K, V]) Add(key K, value V, opts ...SetOption) (bool, error) {
-	return c.put(c.hasher.Hash(key), key, value, absence, setting, opts)
+	return c.put(&write[K, V]{key: key, value: value, hash: c.hasher.Hash(key), requires: absence}, opts)
 }
 
 // Replace stores value only if key is present, and reports whether it did.
 // The entry keeps its deadline and tags unless opts give others.
 func (c *Cache[K, V]) Replace(key K, value V, opts ...SetOption) (bool, error) {
-	return c.put(c.hasher.Hash(key), key, value, presence, updating, opts)
+	return c.put(&write[K, V]{key: key, value: value, hash: c.hasher.Hash(key), requires: presence, mode: updating}, opts)
 }
 
-func (c *Cache[K, V]) put(hash uint32, key K, value V, requires requirement, mode writeMode, opts []SetOption) (bool, error) {
-	w := write[K, V]{key: key, value: value, hash: hash, requires: requires, mode: mode}
+func (c *Cache[K, V]) put(w *write[K, V], opts []SetOption) (bool, error) {
 	if len(opts) != 0 {
 		if err := w.terms.add(opts, c.clock); err != nil {
 			return false, err
 		}
 	}
-	return c.store(&w)
+	return c.store(w)
 }
 
 // An Op is what [Cache.Compute] should do with its key.
