@@ -49,7 +49,11 @@ func (c *Cache[K, V]) eachRecord(prefetch func(*K, *V), visit func(*record[K, V]
 				prefetch(&e.key, &r.value)
 			}
 		}
+		now := c.nowIfExpiring()
 		for _, e := range batch {
+			if e.gone(now) {
+				e, _ = c.check(e)
+			}
 			if err := c.visitRecord(e, &r, visit); err != nil {
 				return err
 			}
@@ -58,12 +62,12 @@ func (c *Cache[K, V]) eachRecord(prefetch func(*K, *V), visit func(*record[K, V]
 	return nil
 }
 
-// visitRecord visits e, or what has replaced it, if that is live. A lease keeps the listener from
+// visitRecord visits e, or what has replaced it, if that holds a value. e may be nil. A lease keeps the listener from
 // closing or reusing the value meanwhile.
 func (c *Cache[K, V]) visitRecord(e *entry[K, V], r *record[K, V], visit func(*record[K, V]) error) error {
 	var lease Lease[V]
 	held := false
-	for e, _ = c.check(e); e.present(); e = c.lookup(e.hash, e.key) {
+	for ; e.present(); e = c.lookup(e.hash, e.key) {
 		if lease, held = c.lease(e); held {
 			break
 		}

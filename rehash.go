@@ -177,11 +177,14 @@ func (c *Cache[K, V]) migrate(s *shard[K, V], t *table[K, V], steps int) {
 	}
 }
 
-// empty clears a migrated chain, so that it keeps no value alive.
+// empty clears a migrated chain. Its overflow buckets too: the shortcut for Set takes a filled slot
+// as proof that the entry is still there.
 func (b *bucket[K, V]) empty() {
-	for i := range b.slots {
-		if b.slots[i].Load() != nil {
-			b.slots[i].Store(nil)
+	for link := b; link != nil; link = link.next.Load() {
+		for i := range link.slots {
+			if link.slots[i].Load() != nil {
+				link.slots[i].Store(nil)
+			}
 		}
 	}
 	if b.next.Load() != nil {

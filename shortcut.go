@@ -1,6 +1,6 @@
 package ember
 
-// A shortcut for the commonest write: Set with no options, in a cache with no listener and no
+// A shortcut for the commonest write: Set with no options but a TTL, in a cache with no listener and no
 // need for extras. It takes store's three steps without the questions that only other writes
 // raise. When anything unusual turns up (an expired entry, a load in flight, a conflict, no room)
 // it leaves the key as it is, and Set goes through store.
@@ -11,6 +11,7 @@ package ember
 
 import (
 	"sync/atomic"
+	"time"
 
 	"github.com/ember/ember/internal/clock"
 )
@@ -32,6 +33,14 @@ func (c *Cache[K, V]) shortcutShape(cfg *config) (shape uint32) {
 	return shape
 }
 
+// onlyTTL reports whether opts are nothing or one valid TTL, which it returns.
+func onlyTTL(opts []SetOption) (ttl time.Duration, ok bool) {
+	if len(opts) == 1 && opts[0].kind == ttlOption && opts[0].number > 0 {
+		return time.Duration(opts[0].number), true
+	}
+	return 0, len(opts) == 0
+}
+
 // A sighting is what the shortcut saw of a key before it took the lock.
 type sighting[K comparable, V any] struct {
 	cfg   *config
@@ -42,12 +51,17 @@ type sighting[K comparable, V any] struct {
 }
 
 // trySet reports whether it stored value. If not, it may return an entry that it has measured.
-func (c *Cache[K, V]) trySet(hash uint32, key K, value V) (stored bool, weighed *entry[K, V]) {
+func (c *Cache[K, V]) trySet(hash uint32, key K, value V, ttl time.Duration) (stored bool, weighed *entry[K, V]) {
 	seen := sighting[K, V]{cfg: c.config.Load(), shard: c.dict.shardOf(hash)}
 	shape := seen.cfg.shortcutShape
 	shard, _ := c.dict.split(hash) // not through seen.shard, whose cache line writers contend for
 	if seen.table = c.dict.tables[shard].Load(); seen.table == nil || shape == noShortcut {
 		return false, nil
+	}
+	if ttl > 0 {
+		shape |= flagDeadline
+	} else {
+		ttl = seen.cfg.ttl
 	}
 	if seen.old, seen.slot = c.dict.findSlot(hash, key); seen.old == nil {
 		if !c.hasher.Findable(key) {
@@ -75,7 +89,7 @@ func (c *Cache[K, V]) trySet(hash uint32, key K, value V) (stored bool, weighed 
 		}
 		e.setSize(size)
 	}
-	return c.tryPublish(e, &seen), e
+	return c.tryPublish(e, ttl, &seen), e
 }
 
 var noTerms terms
@@ -85,15 +99,15 @@ func (c *Cache[K, V]) stillHolds(seen *sighting[K, V]) bool {
 	return seen.shard.table.Load() == seen.table && len(seen.shard.flights) == 0 && c.config.Load() == seen.cfg
 }
 
-func (c *Cache[K, V]) tryPublish(e *entry[K, V], seen *sighting[K, V]) (stored bool) {
+func (c *Cache[K, V]) tryPublish(e *entry[K, V], ttl time.Duration, seen *sighting[K, V]) (stored bool) {
 	cfg, s, old := seen.cfg, seen.shard, seen.old
 	o := operation[K, V]{cfg: cfg, now: clock.Past, replacing: old}
-	timed, need := cfg.ttl > 0, room{1, c.cost(e)}
+	timed, need := ttl > 0, room{1, c.cost(e)}
 	if need.bytes > cfg.maxMemory-smallestTableCost {
 		return false
 	}
 	if timed {
-		*e.deadlineWord() = clock.Add(c.readClock(&o), cfg.ttl)
+		*e.deadlineWord() = clock.Add(c.readClock(&o), ttl)
 	}
 	if old != nil {
 		if need = (room{0, need.bytes - c.cost(old)}); old.timed() != timed || o.now >= old.deadline() {

@@ -12,9 +12,9 @@ import (
 func (c *Cache[K, V]) Set(key K, value V, opts ...SetOption) error {
 	hash := c.hasher.Hash(key)
 	var weighed *entry[K, V]
-	if len(opts) == 0 {
+	if ttl, ok := onlyTTL(opts); ok {
 		var stored bool
-		if stored, weighed = c.trySet(hash, key, value); stored {
+		if stored, weighed = c.trySet(hash, key, value, ttl); stored {
 			return nil
 		}
 	}

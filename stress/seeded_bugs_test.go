@@ -36,6 +36,10 @@ var bugs = []bug{
 		"\t\tsteps--\n", "\t\tsteps--\nb.empty()\n",
 	},
 	{
+		"migration leaves the slots of overflow buckets filled", "plain", "rehash.go",
+		"link != nil; link = link.next.Load()", "link != nil; link = nil",
+	},
+	{
 		"insert publishes an entry before its value", "plain", "store.go",
 		"c.add(s, e, timed)\n", "e.value = *new(V)\nc.add(s, e, timed)\ne.value = w.value\n",
 	},
@@ -45,12 +49,15 @@ var bugs = []bug{
 	},
 	{
 		"a reader skips the second table", "byte-limit", "cache.go",
-		"e, now = c.dict.find(hash, key), clock.Past\n",
-		`e, now = c.dict.find(hash, key), clock.Past
-		if found, at := c.dict.locateKey(hash, key); found != nil && at.table != c.dict.shardOf(hash).table.Load() {
-			e = nil
-		}
-		`,
+		"t != nil; t = t.next.Load() {", "t != nil; t = nil {",
+	},
+	{
+		"the shortcut for Set inserts without looking again", "plain", "shortcut.go",
+		"c.dict.find(e.hash, e.key) == nil", "true",
+	},
+	{
+		"Compute overlooks a value replaced in place", "plain", "shortcut.go",
+		"c.word == notAWord || atomic", "true || atomic",
 	},
 	{
 		"a commit overwrites whatever it finds", "plain", "store.go",
