@@ -45,7 +45,8 @@ func (c *Cache[K, V]) reconfigure(opts []Option) error {
 			if c.install(old, cfg) {
 				return nil
 			}
-		} else if walked = c.beginReshaping(old, needed); walked != nil {
+		} else if shape := c.beginReshaping(old, needed); shape != nil {
+			walked = shape
 			if err := c.reshapeStored(*walked); err != nil {
 				return fmt.Errorf("ember: WithMaxMemory: %w", err)
 			}

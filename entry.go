@@ -196,10 +196,11 @@ func asWord[V any](value *V) *uintptr { return (*uintptr)(unsafe.Pointer(value))
 // valueOf returns the value of a published entry.
 func (c *Cache[K, V]) valueOf(e *entry[K, V]) V {
 	if unsafe.Sizeof(e.value) == unsafe.Sizeof(uintptr(0)) { // decided at compile time
-		if c.word == pointerWord {
+		switch c.word {
+		case pointerWord:
 			pointer := atomic.LoadPointer((*unsafe.Pointer)(unsafe.Pointer(&e.value)))
 			return *(*V)(unsafe.Pointer(&pointer))
-		} else if c.word == scalarWord {
+		case scalarWord:
 			scalar := atomic.LoadUintptr((*uintptr)(unsafe.Pointer(&e.value)))
 			return *(*V)(unsafe.Pointer(&scalar))
 		}

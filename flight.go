@@ -103,9 +103,12 @@ func (s *shard[K, V]) startFlight(l *load[K, V], hash uint32, key K, current *en
 
 // endFlight ends the registration of key's flight, if it has one.
 func (s *shard[K, V]) endFlight(key K) {
-	if len(s.flights) == 0 {
-		return
+	if len(s.flights) != 0 {
+		s.endFlightSlow(key)
 	}
+}
+
+func (s *shard[K, V]) endFlightSlow(key K) {
 	if delete(s.flights, key); len(s.flights) == 0 && s.manyFlights {
 		s.flights, s.manyFlights = nil, false
 	}
@@ -140,15 +143,15 @@ func cancelRefreshes[K comparable, V any](flights map[K]*flight[K, V]) {
 func (c *Cache[K, V]) fly(l *load[K, V], inline bool) {
 	returned := false
 	defer func() {
+		if l.landing {
+			defer c.lazy.addLanding(-1)
+		}
 		var problem any
 		if !returned {
 			problem = recover()
 			c.crash(l, &PanicError{Value: problem, Stack: debug.Stack()}, inline)
 		}
 		l.ctx.Cancel()
-		if l.landing {
-			defer c.lazy.addLanding(-1)
-		}
 		if len(l.notices) != 0 {
 			c.runInline(&job[K, V]{notices: l.notices})
 		}

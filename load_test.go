@@ -143,7 +143,7 @@ var interruptions = func() map[string]func(*intCache) int {
 		"Compute a value": func(c *intCache) int { _ = computeWrite(c, "k", 5); return 5 },
 		"Set in the past": func(c *intCache) int { _ = c.Set("k", 5, ember.ExpireAt(time.Now())); return 0 },
 		"Set and Delete":  func(c *intCache) int { _ = c.Set("k", 5); c.Delete("k"); return 0 },
-		"Set and expiry":  func(c *intCache) int { _ = c.Set("k", 5, ember.TTL(1)); time.Sleep(1); return 0 },
+		"Set and expiry":  func(c *intCache) int { _ = c.Set("k", 5, ember.TTL(1)); time.Sleep(time.Nanosecond); return 0 },
 	}
 	for name, call := range removingCalls {
 		all[name] = func(c *intCache) int { call.remove(c, "k"); return 0 }

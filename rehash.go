@@ -212,7 +212,7 @@ func (c *Cache[K, V]) resizeFor(limit time.Duration, cfg *config) bool {
 		for more := true; more; {
 			s.mu.Lock()
 			// With a seed, growth is left to writes, so that the layout does not depend on timing.
-			more = !(cfg.seeded && s.growing()) && c.resize(s, backgroundSteps, ceiling)
+			more = (!cfg.seeded || !s.growing()) && c.resize(s, backgroundSteps, ceiling)
 			s.mu.Unlock()
 			if more && time.Since(start) >= limit {
 				return true

@@ -61,6 +61,21 @@ func (c *Cache[K, V]) removeIf(hash uint32, key K, cause Cause, o *operation[K, 
 	return live, done
 }
 
+// discard removes e if it holds no live value, even under passive expiry. It is no invalidation, and ends no load.
+func (c *Cache[K, V]) discard(e *entry[K, V]) {
+	o := c.begin()
+	c.readClockIfNeeded(&o)
+	s := c.dict.shardOf(e.hash)
+	s.mu.Lock()
+	if current, at := c.dict.locateKey(e.hash, e.key); current == e {
+		if cause := e.causeOr(unreported, o.now); cause != unreported || !e.present() {
+			c.unlink(s, e, at, cause, &o)
+		}
+	}
+	s.mu.Unlock()
+	c.finish(&o)
+}
+
 // unlink takes e out of the dict, under its shard's lock.
 func (c *Cache[K, V]) unlink(s *shard[K, V], e *entry[K, V], at place[K, V], cause Cause, o *operation[K, V]) {
 	at.remove()
@@ -102,7 +117,7 @@ func (c *Cache[K, V]) DeleteFunc(match func(K, V) bool) int {
 	removed := 0
 	for e := range c.walk {
 		if !e.present() {
-			c.deleteIfUnchanged(e.hash, e.key, version[K, V]{})
+			c.discard(e)
 		}
 		for {
 			seen := c.versionOf(c.lookup(e.hash, e.key))
@@ -116,48 +131,4 @@ func (c *Cache[K, V]) DeleteFunc(match func(K, V) bool) int {
 		}
 	}
 	return removed
-}
-
-// Clear removes every entry and discards loads in flight. It reports the values before it returns
-// if they are few or [LazyFree.UserFlush] is off, and otherwise acts as [Cache.ClearAsync].
-func (c *Cache[K, V]) Clear() {
-	lazy := c.config.Load().lazyFree.UserFlush
-	if j := c.detachAll(Cleared); lazy && j.objects > lazyFreeThreshold {
-		c.runLazily(j)
-	} else {
-		c.runInline(j)
-	}
-}
-
-// ClearAsync removes every entry in constant time, and reports the values in the background.
-func (c *Cache[K, V]) ClearAsync() { c.runLazily(c.detachAll(Cleared)) }
-
-// detachAll empties each shard in turn, and returns the job of reporting what they held.
-func (c *Cache[K, V]) detachAll(cause Cause) *job[K, V] {
-	o := c.begin()
-	c.readClockIfNeeded(&o)
-	j := &job[K, V]{cause: cause, now: o.now, cfg: o.cfg}
-	c.budget.release(room{bytes: c.tags.writeOff()})
-	for i := range c.dict.shards {
-		s := &c.dict.shards[i]
-		s.mu.Lock()
-		flights := s.flights
-		if t := s.table.Load(); t != nil && (c.listener != nil || c.tags.used()) {
-			j.cleared = append(j.cleared, clearedShard[K, V]{shard: s, table: t, holds: s.holds})
-		}
-		freed := room{int64(s.count), s.bytes + c.dropTables(s)}
-		j.objects += int64(s.count - s.absences)
-		j.bytes += freed.bytes
-		c.budget.absences.Add(-int64(s.absences))
-		s.count, s.timed, s.absences, s.bytes, s.flights, s.holds = 0, 0, 0, 0, nil, nil
-		c.budget.release(freed)
-		s.mu.Unlock()
-		if cause == Closed {
-			cancelRefreshes(flights)
-		}
-	}
-	c.dropHistory()
-	c.budget.wanted.Store(0)
-	c.cycle.averageTTL.Store(0)
-	return j
 }

@@ -70,7 +70,7 @@ func (c *Cache[K, V]) reshapeStored(shape entryShape) error {
 				return nil // another call ended the reshaping; Configure will notice
 			}
 			if c.lookup(hash, key) == nil {
-				c.deleteIfUnchanged(hash, key, version[K, V]{})
+				c.discard(e)
 				continue
 			}
 			w := c.rewrite(e, remeasuring)

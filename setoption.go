@@ -109,31 +109,3 @@ func (l lifetime) deadline(now int64) int64 {
 	}
 	return min(l.limit, clock.Add(now, l.idle))
 }
-
-// lifetimeFor returns the lifetime that w gives its entry, which replaces old unless that is nil.
-func (c *Cache[K, V]) lifetimeFor(w *write[K, V], old *entry[K, V], o *operation[K, V]) lifetime {
-	t, life, ttl := &w.terms, lifetime{clock.Never, o.cfg.idle}, o.cfg.ttl
-	switch {
-	case t.expiry == exactLifetime:
-		return lifetime{t.limit, t.idle}
-	case t.expiry == ttlOption:
-		ttl = time.Duration(t.limit)
-	case t.expiry == expireAtOption:
-		life.limit, ttl = t.limit, 0
-	case t.expiry == noTTLOption:
-		life.idle, ttl = 0, 0
-	case old != nil && (t.expiry == keepTTLOption || w.mode >= updating):
-		life, ttl = old.lifetime(), 0
-	}
-	if t.idle > 0 {
-		life.idle = t.idle
-	}
-	if ttl > 0 {
-		if o.cfg.jitter > 0 {
-			share := o.cfg.jitter * float64(c.random(o.cfg)>>11) / (1 << 53)
-			ttl = max(ttl-time.Duration(share*float64(ttl)), 1)
-		}
-		life.limit = clock.Add(c.readClock(o), ttl)
-	}
-	return life
-}

@@ -2,7 +2,7 @@ package ember
 
 // A shortcut for the commonest write: Set with no options but a TTL, in a cache with no listener and no
 // need for extras. It takes store's three steps without the questions that only other writes
-// raise. When anything unusual turns up (an expired entry, a load in flight, a conflict, no room)
+// raise. When anything unusual turns up (an expired entry, a conflict, no room)
 // it leaves the key as it is, and Set goes through store.
 //
 // If the value is one word and the entry has no size or deadline, the word is replaced in place,
@@ -51,12 +51,12 @@ type sighting[K comparable, V any] struct {
 }
 
 // trySet reports whether it stored value. If not, it may return an entry that it has measured.
-func (c *Cache[K, V]) trySet(hash uint32, key K, value V, ttl time.Duration) (stored bool, weighed *entry[K, V]) {
+func (c *Cache[K, V]) trySet(hash uint32, key K, value V, ttl time.Duration) (stored bool, weighed *entry[K, V], err error) {
 	seen := sighting[K, V]{cfg: c.config.Load(), shard: c.dict.shardOf(hash)}
 	shape := seen.cfg.shortcutShape
 	shard, _ := c.dict.split(hash) // not through seen.shard, whose cache line writers contend for
 	if seen.table = c.dict.tables[shard].Load(); seen.table == nil || shape == noShortcut {
-		return false, nil
+		return false, nil, nil
 	}
 	if ttl > 0 {
 		shape |= flagDeadline
@@ -65,38 +65,39 @@ func (c *Cache[K, V]) trySet(hash uint32, key K, value V, ttl time.Duration) (st
 	}
 	if seen.old, seen.slot = c.dict.findSlot(hash, key); seen.old == nil {
 		if !c.hasher.Findable(key) {
-			return false, nil
+			return false, nil, nil
 		}
 	} else if seen.old.loadMeta()&shapeMask != shape {
-		return false, nil
+		return false, nil, nil
 	} else if shape == 0 && c.word != notAWord && seen.table.next.Load() == nil {
 		seen.shard.mu.Lock()
 		if stored = c.stillHolds(&seen) && seen.slot.Load() == seen.old; stored {
 			c.storeWord(seen.old, value)
+			seen.shard.endFlight(key)
 		}
 		seen.shard.mu.Unlock()
 		if stored && !c.recency.isCurrent(seen.old.loadMeta()) {
 			c.touch(seen.old)
 		}
-		return stored, nil
+		return stored, nil, nil
 	}
 	e := allocEntry[K, V](shape)
 	e.meta, e.hash, e.key, e.value = shape, hash, key, value
 	if shape&flagSize != 0 {
 		size, err := c.meter.size(e, &noTerms)
 		if err != nil {
-			return false, nil
+			return false, nil, err
 		}
 		e.setSize(size)
 	}
-	return c.tryPublish(e, ttl, &seen), e
+	return c.tryPublish(e, ttl, &seen), e, nil
 }
 
 var noTerms terms
 
 // stillHolds requires the shard's lock. The slots of a cleared table stay filled, so the table is checked too.
 func (c *Cache[K, V]) stillHolds(seen *sighting[K, V]) bool {
-	return seen.shard.table.Load() == seen.table && len(seen.shard.flights) == 0 && c.config.Load() == seen.cfg
+	return seen.shard.table.Load() == seen.table && c.config.Load() == seen.cfg
 }
 
 func (c *Cache[K, V]) tryPublish(e *entry[K, V], ttl time.Duration, seen *sighting[K, V]) (stored bool) {
@@ -130,6 +131,7 @@ func (c *Cache[K, V]) tryPublish(e *entry[K, V], ttl time.Duration, seen *sighti
 		s.charge(need, timed, &o)
 	}
 	if stored {
+		s.endFlight(e.key)
 		c.afterWrite(s, &o)
 	}
 	s.mu.Unlock()

@@ -11,12 +11,13 @@ import (
 // caller still owns value.
 func (c *Cache[K, V]) Set(key K, value V, opts ...SetOption) error {
 	hash := c.hasher.Hash(key)
-	var weighed *entry[K, V]
-	if ttl, ok := onlyTTL(opts); ok {
-		var stored bool
-		if stored, weighed = c.trySet(hash, key, value, ttl); stored {
-			return nil
-		}
+	ttl, plain := onlyTTL(opts)
+	if !plain {
+		return c.setSlow(hash, key, value, nil, opts)
+	}
+	stored, weighed, err := c.trySet(hash, key, value, ttl)
+	if stored || err != nil {
+		return err
 	}
 	return c.setSlow(hash, key, value, weighed, opts)
 }

@@ -40,7 +40,7 @@ var bugs = []bug{
 		"link != nil; link = link.next.Load()", "link != nil; link = nil",
 	},
 	{
-		"insert publishes an entry before its value", "plain", "store.go",
+		"insert publishes an entry before its value", "plain", "commit.go",
 		"c.add(s, e, timed)\n", "e.value = *new(V)\nc.add(s, e, timed)\ne.value = w.value\n",
 	},
 	{
@@ -48,7 +48,7 @@ var bugs = []bug{
 		"p.bucket.slots[p.slot].Store(e)\n", "p.bucket.slots[p.slot].Store(nil)\np.bucket.slots[p.slot].Store(e)\n",
 	},
 	{
-		"a reader skips the second table", "byte-limit", "cache.go",
+		"a reader skips the second table", "byte-limit", "read.go",
 		"t != nil; t = t.next.Load() {", "t != nil; t = nil {",
 	},
 	{
@@ -63,7 +63,7 @@ var bugs = []bug{
 		"a commit overwrites whatever it finds", "plain", "store.go",
 		"\treturn c.commit(w, stored, old, e, tags, o), nil\n",
 		`if current := c.dict.find(w.hash, w.key); current != nil && old != nil {
-			stored, old = current, current
+			stored, old, w.requires = current, current, anything
 		}
 		return c.commit(w, stored, old, e, tags, o), nil
 		`,
@@ -73,7 +73,7 @@ var bugs = []bug{
 		"atomic.CompareAndSwapInt64(e.deadlineWord(), deadline, clock.Past)", "true",
 	},
 	{
-		"a late update revives a key that was seen to expire", "passive-expiry", "store.go",
+		"a late update revives a key that was seen to expire", "passive-expiry", "commit.go",
 		"old != nil && old.gone(o.now) || ", "",
 	},
 	{

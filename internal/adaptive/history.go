@@ -19,9 +19,9 @@ const (
 	setBytes   = 8
 	pieceBytes = 256 << 10
 
-	// A plan is for 4.5 bytes an entry, plus what the allocator rounds up. It ends when the entries have grown
+	// A plan is for 4 bytes an entry, plus what the allocator rounds up. It ends when the entries have grown
 	// by half, or fallen until it costs 8 bytes for each.
-	plannedBytes = 4.5
+	plannedBytes = 4
 	mostBytes    = 8
 
 	// Below this, the history's own bookkeeping would be most of it.
