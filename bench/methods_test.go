@@ -182,7 +182,7 @@ func BenchmarkSizing(b *testing.B) {
 			b.Run(fmt.Sprintf("%v/%s", s, limit.name), func(b *testing.B) {
 				const variants = 64
 				c := s.open(limit.option)
-				defer c.close()
+				defer func() { check(c.close()) }()
 				var writes [variants]func()
 				for i := range writes {
 					writes[i] = c.rewrite(i)
