@@ -6,6 +6,7 @@ package ember
 import (
 	"errors"
 	"math/rand/v2"
+	"sync"
 	"sync/atomic"
 
 	"github.com/ember/ember/internal/adaptive"
@@ -38,7 +39,7 @@ type Cache[K comparable, V any] struct {
 	tags    tagIndex
 	cycle   expiryCycle
 	lazy    freeQueue[K, V]
-	loads   loadCounters
+	loads   loadState
 	overage overage
 	draws   atomic.Uint64 // random numbers drawn under WithSeed
 }
@@ -71,6 +72,7 @@ func New[K comparable, V any](opts ...Option) (*Cache[K, V], error) {
 	}
 	c.dict.init(shardsFor(&cfg))
 	c.tags.latest.Store(new(tagDeletion))
+	c.loads.spare = new(sync.Pool)
 	c.lazy.idle.L = &c.lazy.mu
 	c.initBackground()
 	c.install(nil, cfg)

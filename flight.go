@@ -14,13 +14,15 @@ import (
 	"errors"
 	"fmt"
 	"runtime/debug"
+	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/ember/ember/internal/loadctx"
 )
 
-type loadCounters struct {
+type loadState struct {
+	spare                                *sync.Pool // of *load; apart, since the runtime would keep the cache alive through it
 	failures, refreshes, refreshFailures atomic.Uint64
 	refreshing                           atomic.Int32 // background loads running now
 }
@@ -58,6 +60,7 @@ type flight[K comparable, V any] struct {
 	hold *hold[K, V]   // for callers that want a lease
 
 	// Set before done is closed.
+	stored  bool
 	landed  bool
 	unheld  bool // the value belongs to another entry, so hold does not protect it
 	crashed *PanicError
@@ -67,7 +70,21 @@ type flight[K comparable, V any] struct {
 }
 
 func (c *Cache[K, V]) newLoad(ctx context.Context, loader loader[K, V], given terms) *load[K, V] {
-	return &load[K, V]{ctx: loadctx.New(ctx, c.config.Load().loadTimeout), loader: loader, terms: given, since: c.tags.latest.Load()}
+	l, _ := c.loads.spare.Get().(*load[K, V])
+	if l == nil {
+		l = new(load[K, V])
+	}
+	l.ctx, l.loader, l.terms, l.since = loadctx.New(ctx, c.config.Load().loadTimeout), loader, given, c.tags.latest.Load()
+	return l
+}
+
+// recycle keeps f's load for another, if nobody but its own caller can have seen it: it had no
+// waiters, and stored its value, so that no Close took it from its shard.
+func (c *Cache[K, V]) recycle(f *flight[K, V]) {
+	if l := f.load; f.done == nil && f.stored {
+		*l = load[K, V]{}
+		c.loads.spare.Put(l)
+	}
 }
 
 func (l *load[K, V]) flights(yield func(*flight[K, V]) bool) {
@@ -238,7 +255,10 @@ func (c *Cache[K, V]) land(f *flight[K, V], result *Result[V], err error) {
 		return
 	}
 	w := write[K, V]{key: f.key, hash: f.hash, terms: f.load.terms, absent: absent, flight: f}
-	problem := w.terms.add(result.options(nil), c.clock)
+	var problem error
+	if f.load.loader.result != nil {
+		problem = w.terms.add(result.options(), c.clock)
+	}
 	if !w.terms.tagged {
 		w.terms.tags = f.inherited
 	}
@@ -254,9 +274,8 @@ func (c *Cache[K, V]) land(f *flight[K, V], result *Result[V], err error) {
 			w.requires, w.seen = unchanged, c.versionOf(f.refreshed) // if it has left, the listener has released it
 		}
 	}
-	stored := false
 	if keep && problem == nil {
-		stored, problem = c.store(&w)
+		f.stored, problem = c.store(&w)
 	}
 	// The caller has its value whether or not there was room, but must learn of a mistake of its own.
 	if problem != nil && !isAboutRoom(problem) && !errors.Is(problem, ErrClosed) {
@@ -266,7 +285,7 @@ func (c *Cache[K, V]) land(f *flight[K, V], result *Result[V], err error) {
 		c.fail(f, problem)
 		return
 	}
-	if !stored {
+	if !f.stored {
 		c.abandon(f, true)
 		if !absent {
 			c.reject(f.load, f.key, w.value, f)

@@ -17,20 +17,20 @@ type Result[V any] struct {
 	NoStore  bool          // give Value to the callers that wait, and do not cache it
 }
 
-func (r *Result[V]) options(buffer []SetOption) []SetOption {
+func (r *Result[V]) options() (opts []SetOption) {
 	if r.TTL != 0 {
-		buffer = append(buffer, TTL(r.TTL))
+		opts = append(opts, TTL(r.TTL))
 	}
 	if !r.ExpireAt.IsZero() {
-		buffer = append(buffer, ExpireAt(r.ExpireAt))
+		opts = append(opts, ExpireAt(r.ExpireAt))
 	}
 	if len(r.Tags) != 0 {
-		buffer = append(buffer, Tags(r.Tags...))
+		opts = append(opts, Tags(r.Tags...))
 	}
 	if r.Size != 0 {
-		buffer = append(buffer, Size(r.Size))
+		opts = append(opts, Size(r.Size))
 	}
-	return buffer
+	return opts
 }
 
 // GetOrLoad returns key's value, calling load to make and store it if it is missing. Concurrent
@@ -151,6 +151,9 @@ func (c *Cache[K, V]) fetch(ctx context.Context, key K, r *request[K, V], opts [
 		}
 		c.takeOff(ctx, r)
 		if lease, ok, err := c.collect(ctx, seat); ok {
+			if seat.own {
+				c.recycle(seat.flight)
+			}
 			return lease, err
 		}
 	}

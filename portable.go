@@ -3,10 +3,12 @@ package ember
 // Entries in a form that does not depend on the dict or on how a policy packs its field, for snapshots.
 
 import (
+	"math"
 	"math/bits"
 
 	"github.com/ember/ember/internal/adaptive"
 	"github.com/ember/ember/internal/clock"
+	"github.com/ember/ember/internal/codec"
 )
 
 // A record is an entry with all that a snapshot keeps of it. Times are readings of the cache's
@@ -29,25 +31,22 @@ type standing struct {
 	age  uint64 // since the last use: in ticks of the recency clock, or under LFU in seconds
 }
 
-// prefetchBatch is how many entries a save fetches from memory together. Hash order is random, so
-// one at a time it spent over half its time waiting for the bytes of string keys and values.
-const prefetchBatch = 32
-
 // eachRecord visits every live entry, reusing one record, until an error. Resizing is avoided meanwhile.
-func (c *Cache[K, V]) eachRecord(prefetch func(*K, *V), visit func(*record[K, V]) error) error {
+func (c *Cache[K, V]) eachRecord(references func([]*byte, *K, *V) []*byte, visit func(*record[K, V]) error) error {
 	c.snapshots.Add(1)
 	defer c.snapshots.Add(-1)
 	var r record[K, V]
+	var referred []*byte
 	var batch []*entry[K, V]
 	for cursor := uint64(0); cursor < endOfWalk; {
-		for batch = batch[:0]; len(batch) < prefetchBatch && cursor < endOfWalk; {
-			batch, cursor = c.dict.step(cursor, batch)
-		}
+		batch, cursor = c.dict.steps(cursor, walkBatch, math.MaxInt, batch[:0])
 		if c.listener == nil { // a listener may have unmapped a value that is not leased
 			for _, e := range batch {
 				r.value = c.valueOf(e)
-				prefetch(&e.key, &r.value)
+				referred = references(referred, &e.key, &r.value)
 			}
+			codec.Prefetch(referred)
+			referred = referred[:0]
 		}
 		now := c.nowIfExpiring()
 		for _, e := range batch {

@@ -4,10 +4,14 @@ package ember
 // visited, and one step visits the hashes from there to the end of a bucket. So a walk needs no
 // state in the cache, and meets each key that is present throughout exactly once.
 
-import "iter"
+import (
+	"iter"
+	"math"
+)
 
 const (
 	endOfWalk = 1 << 32
+	walkBatch = 64 // entries fetched from memory together
 
 	defaultScanCount = 10
 	stepsPerKey      = 10 // the most steps that Scan takes for each key asked for
@@ -20,14 +24,19 @@ func (d *dict[K, V]) step(cursor uint64, entries []*entry[K, V]) ([]*entry[K, V]
 	s := &d.shards[shard]
 	start := len(entries)
 	end := uint64(1) << 32 // as a position
+	whole := true          // every entry of the chain is in range
 	s.mu.Lock()
 	for t := s.table.Load(); t != nil; t = t.next.Load() {
 		home, size := t.home(position), uint64(len(t.buckets))
 		entries = t.buckets[home].appendChain(entries, allKeys)
+		whole = whole && t.next.Load() == nil && (position == 0 || t.home(position-1<<d.shardBits) != home)
 		end = min(end, (uint64(home+1)<<32+size-1)/size)
 	}
 	s.mu.Unlock()
 	next := (shard<<32 + end + 1<<d.shardBits - 1) >> d.shardBits
+	if whole {
+		return entries, next
+	}
 	kept := entries[:start]
 	for _, e := range entries[start:] {
 		if hash := uint64(e.hash); hash >= cursor && hash < next {
@@ -37,12 +46,24 @@ func (d *dict[K, V]) step(cursor uint64, entries []*entry[K, V]) ([]*entry[K, V]
 	return kept, next
 }
 
+// steps takes up to limit steps, until it has appended want entries. It then reads them all, so
+// that their cache misses overlap: in hash order each is in a random place.
+func (d *dict[K, V]) steps(cursor uint64, want, limit int, entries []*entry[K, V]) ([]*entry[K, V], uint64) {
+	for ; cursor < endOfWalk && len(entries) < want && limit > 0; limit-- {
+		entries, cursor = d.step(cursor, entries)
+	}
+	for _, e := range entries {
+		e.loadMeta()
+	}
+	return entries, cursor
+}
+
 // walk yields what the dict holds, live or not. No lock is held meanwhile.
 func (c *Cache[K, V]) walk(yield func(*entry[K, V]) bool) {
-	var buffer [4 * bucketSlots]*entry[K, V]
+	var buffer [2 * walkBatch]*entry[K, V]
 	for cursor := uint64(0); cursor < endOfWalk; {
 		var batch []*entry[K, V]
-		batch, cursor = c.dict.step(cursor, buffer[:0])
+		batch, cursor = c.dict.steps(cursor, walkBatch, math.MaxInt, buffer[:0])
 		for _, e := range batch {
 			if !yield(e) {
 				return
@@ -75,15 +96,11 @@ func (c *Cache[K, V]) Scan(cursor uint64, count int) (keys []K, next uint64) {
 	if count <= 0 {
 		count = defaultScanCount
 	}
-	var buffer [4 * bucketSlots]*entry[K, V]
-	for seen, steps := 0, 0; cursor < endOfWalk && seen < count && steps/stepsPerKey < count; steps++ {
-		var batch []*entry[K, V]
-		batch, cursor = c.dict.step(cursor, buffer[:0])
-		seen += len(batch)
-		for _, e := range batch {
-			if e, _ = c.check(e); e.present() {
-				keys = append(keys, e.key)
-			}
+	var buffer [2 * walkBatch]*entry[K, V]
+	batch, cursor := c.dict.steps(cursor, count, min(count, math.MaxInt/stepsPerKey)*stepsPerKey, buffer[:0])
+	for _, e := range batch {
+		if e, _ = c.check(e); e.present() {
+			keys = append(keys, e.key)
 		}
 	}
 	if cursor >= endOfWalk {

@@ -45,11 +45,10 @@ func (c *Cache[K, V]) Save(w io.Writer) error {
 		return err
 	}
 	var saved snapfile.Record
-	prefetch := func(key *K, value *V) {
-		keys.prefetch(key)
-		values.prefetch(value)
+	references := func(bytes []*byte, key *K, value *V) []*byte {
+		return values.appendReferences(keys.appendReferences(bytes, key), value)
 	}
-	err = c.eachRecord(prefetch, func(r *record[K, V]) (err error) {
+	err = c.eachRecord(references, func(r *record[K, V]) (err error) {
 		if saved.Key, err = keys.encode(saved.Key, r.key); err != nil {
 			return fmt.Errorf("ember: saving a key: %w", err)
 		}
@@ -128,10 +127,11 @@ func chooseCodec[T any](option any, compile func() (*codec.Codec[T], error)) (sn
 	return snapshotCodec[T]{snapfile.Type{Fingerprint: compiled.Fingerprint(), Name: name}, compiled, compiled}, nil
 }
 
-func (s *snapshotCodec[T]) prefetch(v *T) {
-	if s.compiled != nil {
-		s.compiled.Prefetch(v)
+func (s *snapshotCodec[T]) appendReferences(bytes []*byte, v *T) []*byte {
+	if s.compiled == nil {
+		return bytes
 	}
+	return s.compiled.AppendReferences(bytes, v)
 }
 
 // encode overwrites buf with v's encoding. Buffers are reused, so here and in decode a custom codec

@@ -49,7 +49,7 @@ func figures(t *testing.T, part string, args ...string) func(table, row, column 
 func TestHeapIsWithinATenthOfTheBudget(t *testing.T) {
 	for _, s := range allShapes {
 		t.Run(s.name, func(t *testing.T) {
-			if raceEnabled && (s.name == "tiny-string" || s.name == "proto2-decoded") {
+			if raceEnabled && (s.name == "tiny-string" || s.name == "json" || s.name == "proto2-decoded") {
 				t.Skip("the race detector gives each tiny object a block of its own")
 			}
 			const budget = 1 << 20

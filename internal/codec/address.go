@@ -38,13 +38,10 @@ func (p *plan) references(list []reference, offset uintptr) []reference {
 	return list
 }
 
-// Prefetch reads both ends of what *v refers to directly. Calling it for many values before encoding
-// them lets their cache misses overlap. The result is there only so that the reads are compiled.
-// What it reads may be a part that only a marshaler knows how to lock, hence norace.
+// AppendReferences appends the first and last byte of what *v refers to directly, for [Prefetch].
 //
-//go:noinline
 //go:norace
-func (c *Codec[T]) Prefetch(v *T) (sum byte) {
+func (c *Codec[T]) AppendReferences(bytes []*byte, v *T) []*byte {
 	for _, r := range c.references {
 		field := unsafe.Add(unsafe.Pointer(v), r.offset)
 		start, size := *(*unsafe.Pointer)(field), r.size
@@ -52,8 +49,21 @@ func (c *Codec[T]) Prefetch(v *T) (sum byte) {
 			size *= uintptr(*(*int)(unsafe.Add(field, unsafe.Sizeof(start))))
 		}
 		if start != nil && size > 0 {
-			sum += *(*byte)(start) + *(*byte)(unsafe.Add(start, size-1))
+			bytes = append(bytes, (*byte)(start), (*byte)(unsafe.Add(start, size-1)))
 		}
+	}
+	return bytes
+}
+
+// Prefetch reads bytes in one tight loop, so that their cache misses overlap. Go has no prefetch
+// instruction; the sum and the directive keep the compiler from dropping the reads.
+// What it reads may be a part that only a marshaler knows how to lock, hence norace.
+//
+//go:noinline
+//go:norace
+func Prefetch(bytes []*byte) (sum byte) {
+	for _, b := range bytes {
+		sum += *b
 	}
 	return sum
 }

@@ -50,7 +50,7 @@ func encode[T any](t testing.TB, v T) []byte {
 func through[T any](t *testing.T, v T) T {
 	t.Helper()
 	c, data := mustFor[T](t), encode(t, v)
-	c.Prefetch(&v)
+	Prefetch(c.AppendReferences(nil, &v))
 	for n := range min(len(data), 100) {
 		_, err := c.Decode(data[:n])
 		require.ErrorIs(t, err, ErrMalformed)
@@ -141,7 +141,7 @@ func TestPrefetchReadsBothEnds(t *testing.T) {
 		None   []struct{}
 	}
 	v := outer{Inner: inner{S: "\x01\xff\x02"}, B: []byte{4, 255, 8, 255}[:3], P: &[3]byte{16, 255, 32}, None: make([]struct{}, 5)}
-	assert.EqualValues(t, 63, mustFor[outer](t).Prefetch(&v))
+	assert.EqualValues(t, 63, Prefetch(mustFor[outer](t).AppendReferences(nil, &v)))
 }
 
 func TestRandomValues(t *testing.T) {
