@@ -1,9 +1,9 @@
 package ember
 
-// A shortcut for the commonest write: Set with no options but a TTL, in a cache with no listener and no
-// need for extras. It takes store's three steps without the questions that only other writes
-// raise. When anything unusual turns up (an expired entry, a conflict, no room)
-// it leaves the key as it is, and Set goes through store.
+// A shortcut for the commonest write: Set, with at most a TTL for options, in a cache with no
+// listener and no need for extras. It takes store's three steps without the questions that only
+// other writes raise. When anything unusual turns up (an expired entry, a conflict, no room) it
+// leaves the key as it is, and Set goes through store.
 //
 // If the value is one word and the entry has no size or deadline, the word is replaced in place,
 // which saves the allocation. A published value is therefore read with valueOf, and a version of a
