@@ -4,7 +4,7 @@ go 1.25.0
 
 require (
 	github.com/alexedwards/scs/v2 v2.9.0
-	github.com/ember/ember v0.0.0-20270101062728-f52ce4de39fa
+	github.com/ember/ember v0.0.0-20270101071515-75fd1faea6bc
 	github.com/stretchr/testify v1.12.1
 )
 
