@@ -47,11 +47,11 @@ func figures(t *testing.T, part string, args ...string) func(table, row, column 
 }
 
 func TestHeapIsWithinATenthOfTheBudget(t *testing.T) {
+	if raceEnabled {
+		t.Skip("the race detector gives each tiny object a block of its own; CI also runs this test without it")
+	}
 	for _, s := range allShapes {
 		t.Run(s.name, func(t *testing.T) {
-			if raceEnabled && (s.name == "tiny-string" || s.name == "json" || s.name == "proto2-decoded") {
-				t.Skip("the race detector gives each tiny object a block of its own")
-			}
 			const budget = 1 << 20
 			heap, _ := churn(s, budget)
 			assert.InEpsilon(t, budget, heap, 0.1)
