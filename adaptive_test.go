@@ -213,7 +213,8 @@ func TestAdaptiveWeighsSize(t *testing.T) {
 }
 
 func TestAdaptiveDoesAsWellWithConcurrentCallers(t *testing.T) {
-	trace := make([]int, 40_000)
+	// Many of the scheduler's slices long: in less than one, a single preempted caller decides the result.
+	trace := make([]int, 1_000_000)
 	ratio := func(callers int) float64 {
 		c := newClient(t, ember.WithMaxEntries(1000))
 		next := c.zipf(1.01, 0)
