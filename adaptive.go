@@ -22,7 +22,7 @@ const evictionsPerResize = 16
 
 // adaptiveTickLength goes by the entries that the cache will hold when it is full, so that ages
 // mean the same while it fills as afterwards.
-func (c *Cache[K, V]) adaptiveTickLength(entries int, cfg *config) int {
+func (c *core) adaptiveTickLength(entries int, cfg *config) int {
 	full := float64(cfg.maxEntries)
 	if cfg.maxMemory != unlimited {
 		full = min(full, float64(entries)*float64(cfg.maxMemory)/float64(c.budget.bytes.Load()+1))
@@ -33,12 +33,12 @@ func (c *Cache[K, V]) adaptiveTickLength(entries int, cfg *config) int {
 }
 
 // weighsSize reports whether bytes are what is scarce.
-func (c *Cache[K, V]) weighsSize(cfg *config) bool {
+func (c *core) weighsSize(cfg *config) bool {
 	return cfg.maxMemory != unlimited && (cfg.maxEntries == unlimited || c.budget.entries.Load() < cfg.maxEntries)
 }
 
 // offerByWorth offers the pool entries that the model has rated in h.worths.
-func (c *Cache[K, V]) offerByWorth(h *hand, entries []*entry[K, V], mark uint64, o *operation[K, V]) {
+func (c *core) offerByWorth(h *hand, entries []*entry, mark uint64, o *operation) {
 	worths := h.worths[:len(entries)]
 	if c.weighsSize(o.cfg) {
 		for i, e := range entries {
@@ -62,16 +62,16 @@ func (c *Cache[K, V]) offerByWorth(h *hand, entries []*entry[K, V], mark uint64,
 }
 
 // offerNewcomer puts recent inserts before the pool, so that a key used only once need not wait to be sampled.
-func (c *Cache[K, V]) offerNewcomer(h *hand, o *operation[K, V]) {
+func (c *core) offerNewcomer(h *hand, o *operation) {
 	hashes := h.learner.Newcomers()
 	if len(hashes) == 0 {
 		return
 	}
 	// Finding them all before scoring any lets their cache misses overlap.
-	var found [adaptive.NewcomerBatch]*entry[K, V]
+	var found [adaptive.NewcomerBatch]*entry
 	n := 0
 	for _, hash := range hashes {
-		if found[n], _ = c.dict.locate(hash, func(e *entry[K, V]) bool { return e != o.replacing }); found[n] != nil {
+		if found[n], _ = c.dict.locate(hash, nil); found[n] != nil && found[n] != o.replacing {
 			n++
 		}
 	}
@@ -81,7 +81,7 @@ func (c *Cache[K, V]) offerNewcomer(h *hand, o *operation[K, V]) {
 	c.offerByWorth(h, found[:n], newcomerMark, o)
 }
 
-func (c *Cache[K, V]) learnEviction(h *hand, e *entry[K, V], cfg *config) {
+func (c *core) learnEviction(h *hand, e *entry, cfg *config) {
 	h.learner.Evicted(e.hash, cfg.field(e.loadMeta()), c.recency.now(), h.entries)
 	if h.evictions++; h.evictions%evictionsPerResize == 0 {
 		freed := c.model.Resize(h.entries, func(bytes int64) bool {
@@ -92,12 +92,12 @@ func (c *Cache[K, V]) learnEviction(h *hand, e *entry[K, V], cfg *config) {
 }
 
 // trimHistory drops a history that is far too large for what the cache holds now.
-func (c *Cache[K, V]) trimHistory() {
+func (c *core) trimHistory() {
 	if c.model.HistoryBytes() > 10*c.budget.entries.Load() {
 		c.dropHistory()
 	}
 }
 
-func (c *Cache[K, V]) dropHistory() {
+func (c *core) dropHistory() {
 	c.budget.release(room{bytes: c.model.DropHistory()})
 }

@@ -31,7 +31,7 @@ type background struct {
 	busy     bool // the last tick left work
 }
 
-func (c *Cache[K, V]) initBackground() {
+func (c *core) initBackground() {
 	ref := weak.Make(c)
 	c.background.ended.L = &c.background.mu
 	c.background.run = func() {
@@ -130,7 +130,7 @@ func (b *background) end(soon time.Duration) {
 	}
 }
 
-func (c *Cache[K, V]) runBackground() {
+func (c *core) runBackground() {
 	b := &c.background
 	period, due, ok := b.start()
 	if !ok {

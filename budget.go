@@ -118,7 +118,7 @@ func (b *budget) exceeds(cfg *config) bool {
 }
 
 // makeRoom evicts until o has credit for need, and reports false if it ran out of victims.
-func (c *Cache[K, V]) makeRoom(h *hand, need room, o *operation[K, V]) bool {
+func (c *core) makeRoom(h *hand, need room, o *operation) bool {
 	for !c.budget.cover(o.cfg, need, &o.credit) {
 		if !c.evictOne(h, o) {
 			return c.budget.coverUpTo(room{o.cfg.maxEntries, o.cfg.maxMemory}, need, &o.credit)
@@ -131,7 +131,7 @@ func (c *Cache[K, V]) makeRoom(h *hand, need room, o *operation[K, V]) bool {
 }
 
 // gatherRoom evicts a little more than the write needs, while the wanted bytes are not free.
-func (c *Cache[K, V]) gatherRoom(h *hand, need room, wanted int64, o *operation[K, V]) {
+func (c *core) gatherRoom(h *hand, need room, wanted int64, o *operation) {
 	for {
 		spare := o.credit.bytes - need.bytes
 		free := o.cfg.maxMemory - c.budget.bytes.Load()
@@ -149,7 +149,7 @@ func (c *Cache[K, V]) gatherRoom(h *hand, need room, wanted int64, o *operation[
 // It returns ErrOutOfMemory if stored entries leave no room, and nil if the write should try again
 // because the room was held by other writes under way, or by idle tables and history, or because
 // own is no longer what its key holds.
-func (c *Cache[K, V]) confirmFull(cfg *config, need room, w *write[K, V], own *entry[K, V]) error {
+func (c *Cache[K, V]) confirmFull(cfg *config, need room, w *write[K, V], own *entry) error {
 	bytesBefore := c.budget.bytes.Load()
 	var stored room
 	timed, changed := 0, false
@@ -162,7 +162,7 @@ func (c *Cache[K, V]) confirmFull(cfg *config, need room, w *write[K, V], own *e
 		stored.entries += int64(s.count)
 		stored.bytes += s.bytes
 		timed += s.timed
-		changed = changed || s == c.dict.shardOf(w.hash) && c.dict.find(w.hash, w.key) != own
+		changed = changed || s == c.dict.shardOf(w.hash) && c.find(w.hash, w.key) != own
 		s.mu.Unlock()
 	}
 	victims := stored.entries

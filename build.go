@@ -9,7 +9,7 @@ import (
 )
 
 // build makes w's entry, all but its field, and returns the names of its tags.
-func (c *Cache[K, V]) build(w *write[K, V], old *entry[K, V], o *operation[K, V]) (*entry[K, V], []string, error) {
+func (c *Cache[K, V]) build(w *write[K, V], old *entry, o *operation) (*entry, []string, error) {
 	cfg := o.cfg
 	life, tags, refreshAt := c.lifetimeFor(w, old, o), w.terms.tags, clock.Never
 	if w.mode >= updating && old != nil && !w.terms.tagged {
@@ -38,8 +38,7 @@ func (c *Cache[K, V]) build(w *write[K, V], old *entry[K, V], o *operation[K, V]
 	if w.absent {
 		flags |= shapeMask | flagAbsent
 	}
-	e := allocEntry[K, V](flags)
-	e.meta, e.hash, e.key, e.value = flags, w.hash, w.key, w.value
+	e := &newItem(flags, w.hash, w.key, w.value).entry
 	if flags&flagDeadline != 0 {
 		*e.deadlineWord() = life.deadline(o.now)
 		if w.mode == remeasuring {
@@ -59,11 +58,11 @@ func (c *Cache[K, V]) build(w *write[K, V], old *entry[K, V], o *operation[K, V]
 }
 
 // weigh gives e its size and free effort.
-func (c *Cache[K, V]) weigh(w *write[K, V], e *entry[K, V], cfg *config) error {
+func (c *Cache[K, V]) weigh(w *write[K, V], e *entry, cfg *config) error {
 	known := w.weighed
 	if known != nil {
 		e.meta |= known.loadMeta() & flagHeavy
-	} else if c.listener != nil && !w.absent && c.meter.heavy(e) {
+	} else if c.listener != nil && !w.absent && c.meter.heavy(c.item(e)) {
 		e.meta |= flagHeavy
 	}
 	switch {
@@ -71,7 +70,7 @@ func (c *Cache[K, V]) weigh(w *write[K, V], e *entry[K, V], cfg *config) error {
 		e.setSize(known.size())
 		e.meta |= known.loadMeta() & flagStated
 	case cfg.measures || w.terms.stated:
-		size, err := c.meter.size(e, &w.terms)
+		size, err := c.meter.size(c.item(e), &w.terms)
 		if err != nil {
 			return err
 		}
@@ -84,7 +83,7 @@ func (c *Cache[K, V]) weigh(w *write[K, V], e *entry[K, V], cfg *config) error {
 }
 
 // lifetimeFor returns the lifetime that w gives its entry, which replaces old unless that is nil.
-func (c *Cache[K, V]) lifetimeFor(w *write[K, V], old *entry[K, V], o *operation[K, V]) lifetime {
+func (c *Cache[K, V]) lifetimeFor(w *write[K, V], old *entry, o *operation) lifetime {
 	t, life, ttl := &w.terms, lifetime{clock.Never, o.cfg.idle}, o.cfg.ttl
 	switch {
 	case t.expiry == exactLifetime:

@@ -18,19 +18,27 @@ import (
 // A Cache maps keys to values within a budget. Make one with [New].
 // All methods are safe for concurrent use, and those on one key are linearizable.
 type Cache[K comparable, V any] struct {
+	core
+	hasher  keyhash.Hasher[K]
+	word    wordKind
+	meter   meter[K, V]
+	flights []smallMap[K, *flight[K, V]] // by shard
+	loads   loadState
+}
+
+// core is the part of a cache that does not depend on the types of its keys and values.
+type core struct {
 	// Read by most operations, and seldom written.
-	hasher     keyhash.Hasher[K]
-	word       wordKind
+	dict       dict
 	tally      atomic.Pointer[stripe.Tally] // nil without WithStats
 	config     atomic.Pointer[config]
 	clock      *clock.Clock
-	expiring   atomic.Bool  // some entry has had a deadline
-	snapshots  atomic.Int32 // running now; resizing is avoided meanwhile
-	dict       dict[K, V]
-	shapeCosts shapeCosts
-	meter      meter[K, V]
-	listener   func(K, V, Cause)
 	model      *adaptive.Model
+	listener   func(*entry, Cause) // nil without WithOnRemove
+	expiring   atomic.Bool         // some entry has had a deadline
+	snapshots  atomic.Int32        // running now; resizing is avoided meanwhile
+	shapeCosts shapeCosts
+	holds      []smallMap[*entry, *hold] // by shard, if there is a listener
 	hands      hands
 	background background
 
@@ -38,10 +46,10 @@ type Cache[K comparable, V any] struct {
 	budget  budget
 	tags    tagIndex
 	cycle   expiryCycle
-	lazy    freeQueue[K, V]
-	loads   loadState
+	lazy    freeQueue
 	overage overage
 	draws   atomic.Uint64 // random numbers drawn under WithSeed
+	_       cacheLinePad
 }
 
 // New returns an empty cache. Without [WithMaxMemory] or [WithMaxEntries] it is unbounded.
@@ -59,18 +67,20 @@ func New[K comparable, V any](opts ...Option) (*Cache[K, V], error) {
 		return nil, err
 	}
 	c := &Cache[K, V]{
-		hasher:     keyhash.Random[K](),
-		word:       wordKindOf[V](),
-		clock:      clock.New(cfg.clock, cfg.coarseness),
-		shapeCosts: newShapeCosts[K, V](),
-		meter:      newMeter(sizer),
-		listener:   listener,
-		model:      adaptive.New(),
+		core:   core{clock: clock.New(cfg.clock, cfg.coarseness), shapeCosts: newShapeCosts[K, V](), model: adaptive.New()},
+		hasher: keyhash.Random[K](),
+		word:   wordKindOf[V](),
+		meter:  newMeter(sizer),
 	}
 	if cfg.seeded {
 		c.hasher = keyhash.Seeded[K](cfg.seed)
 	}
 	c.dict.init(shardsFor(&cfg))
+	c.flights = make([]smallMap[K, *flight[K, V]], len(c.dict.shards))
+	if listener != nil {
+		c.listener = func(e *entry, cause Cause) { listener(c.item(e).key, c.item(e).value, cause) }
+		c.holds = make([]smallMap[*entry, *hold], len(c.dict.shards))
+	}
 	c.tags.latest.Store(new(tagDeletion))
 	c.loads.spare = new(sync.Pool)
 	c.lazy.idle.L = &c.lazy.mu
@@ -85,7 +95,7 @@ func shardsFor(cfg *config) int {
 	return int(max(min(maxShards, max(cfg.maxEntries/64, 8), cfg.maxMemory/(16<<10)), 1))
 }
 
-func (c *Cache[K, V]) random(cfg *config) uint64 {
+func (c *core) random(cfg *config) uint64 {
 	if cfg.seeded {
 		var source rand.PCG
 		source.Seed(cfg.seed, c.draws.Add(1))

@@ -18,23 +18,27 @@ func (c *Cache[K, V]) Clear() {
 func (c *Cache[K, V]) ClearAsync() { c.runLazily(c.detachAll(Cleared)) }
 
 // detachAll empties each shard in turn, and returns the job of reporting what they held.
-func (c *Cache[K, V]) detachAll(cause Cause) *job[K, V] {
+func (c *Cache[K, V]) detachAll(cause Cause) *job {
 	o := c.begin()
 	c.readClockIfNeeded(&o)
-	j := &job[K, V]{cause: cause, now: o.now, cfg: o.cfg}
+	j := &job{cause: cause, now: o.now, cfg: o.cfg}
 	c.budget.release(room{bytes: c.tags.writeOff()})
 	for i := range c.dict.shards {
 		s := &c.dict.shards[i]
 		s.mu.Lock()
-		flights := s.flights
-		if t := s.table.Load(); t != nil && (c.listener != nil || c.tags.used()) {
-			j.cleared = append(j.cleared, clearedShard[K, V]{shard: s, table: t, holds: s.holds})
+		flights := c.dropFlights(s)
+		cleared := clearedShard{shard: s, table: c.dict.tableOf(s)}
+		if c.listener != nil {
+			cleared.holds, c.holds[i] = c.holds[i].byKey, smallMap[*entry, *hold]{}
+		}
+		if cleared.table != nil && (c.listener != nil || c.tags.used()) {
+			j.cleared = append(j.cleared, cleared)
 		}
 		freed := room{int64(s.count), s.bytes + c.dropTables(s)}
-		j.objects += int64(s.count - s.absences)
+		j.objects += int64(s.count - int(s.absences))
 		j.bytes += freed.bytes
 		c.budget.absences.Add(-int64(s.absences))
-		s.count, s.timed, s.absences, s.bytes, s.flights, s.holds = 0, 0, 0, 0, nil, nil
+		s.count, s.timed, s.absences, s.bytes = 0, 0, 0, 0
 		c.budget.release(freed)
 		s.mu.Unlock()
 		if cause == Closed {
@@ -48,18 +52,18 @@ func (c *Cache[K, V]) detachAll(cause Cause) *job[K, V] {
 }
 
 // A clearedShard is what Clear took from a shard.
-type clearedShard[K comparable, V any] struct {
-	shard *shard[K, V]
-	table *table[K, V]
+type clearedShard struct {
+	shard *shard
+	table *table
 	home  int // the next chain of table
-	holds map[*entry[K, V]]*hold[K, V]
+	holds map[*entry]*hold
 }
 
 // nextCleared appends the notices for the next chain of j's tables, and unlinks its tags.
-func (c *Cache[K, V]) nextCleared(j *job[K, V], notices []notice[K, V]) []notice[K, V] {
+func (c *core) nextCleared(j *job, notices []notice) []notice {
 	from := &j.cleared[0]
-	var buffer [2 * bucketSlots]*entry[K, V]
-	o := operation[K, V]{cfg: j.cfg}
+	var buffer [2 * bucketSlots]*entry
+	o := operation{cfg: j.cfg}
 	for _, e := range from.table.buckets[from.home].appendChain(buffer[:0], allKeys) {
 		c.budget.release(room{bytes: c.tags.detach(e.tags())})
 		if c.listener == nil || !e.present() {

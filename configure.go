@@ -91,7 +91,7 @@ func sliceFor(tenacity int) time.Duration {
 
 // reclaimSlice evicts toward a lowered limit for one slice of time.
 // It reports whether another slice would get further.
-func (c *Cache[K, V]) reclaimSlice() bool {
+func (c *core) reclaimSlice() bool {
 	const victimsPerCheck = 16
 	start, slice := time.Now(), sliceFor(c.config.Load().tenacity)
 	for {

@@ -13,12 +13,12 @@ import (
 	"github.com/ember/ember/internal/clock"
 )
 
-func (e *entry[K, V]) gone(now int64) bool {
+func (e *entry) gone(now int64) bool {
 	return now >= e.deadline() || anyDeleted(e.tags())
 }
 
 // expire reports whether e has expired, and if so makes that final. The shard's lock is held.
-func (e *entry[K, V]) expire(now int64) bool {
+func (e *entry) expire(now int64) bool {
 	for {
 		deadline := e.deadline()
 		if now < deadline {
@@ -31,7 +31,7 @@ func (e *entry[K, V]) expire(now int64) bool {
 }
 
 // causeOr returns why e is gone, or live if it is not. The shard's lock is held.
-func (e *entry[K, V]) causeOr(live Cause, now int64) Cause {
+func (e *entry) causeOr(live Cause, now int64) Cause {
 	switch {
 	case e.expire(now):
 		return Expired
@@ -42,7 +42,7 @@ func (e *entry[K, V]) causeOr(live Cause, now int64) Cause {
 }
 
 // nowIfExpiring returns the time, or clock.Past if no entry has ever had a deadline.
-func (c *Cache[K, V]) nowIfExpiring() int64 {
+func (c *core) nowIfExpiring() int64 {
 	if c.expiring.Load() {
 		return c.clock.Now()
 	}
@@ -50,7 +50,7 @@ func (c *Cache[K, V]) nowIfExpiring() int64 {
 }
 
 // isGone is gone, reading the clock only if e has a deadline.
-func (c *Cache[K, V]) isGone(e *entry[K, V], o *operation[K, V]) bool {
+func (c *core) isGone(e *entry, o *operation) bool {
 	if e.timed() {
 		c.readClock(o)
 	}
@@ -59,7 +59,7 @@ func (c *Cache[K, V]) isGone(e *entry[K, V], o *operation[K, V]) bool {
 
 // check returns e if it is live, and otherwise its key's live entry, if there is one by now.
 // It also returns the time, or clock.Past if it did not read it. e may be nil.
-func (c *Cache[K, V]) check(e *entry[K, V]) (live *entry[K, V], now int64) {
+func (c *Cache[K, V]) check(e *entry) (live *entry, now int64) {
 	for now = clock.Past; e != nil; e = c.checkSlow(e, now) {
 		deadline := e.deadline()
 		if deadline != clock.Never {
@@ -73,11 +73,11 @@ func (c *Cache[K, V]) check(e *entry[K, V]) (live *entry[K, V], now int64) {
 }
 
 // checkSlow reaps an entry that looked gone, and returns the next one to consider.
-func (c *Cache[K, V]) checkSlow(e *entry[K, V], now int64) *entry[K, V] {
+func (c *Cache[K, V]) checkSlow(e *entry, now int64) *entry {
 	o := c.begin()
 	o.now = now
 	if !c.reap(e, &o) && o.credit.entries == 0 {
-		return c.dict.find(e.hash, e.key) // it was replaced, or used just in time
+		return c.find(e.hash, c.item(e).key) // it was replaced, or used just in time
 	}
 	c.finish(&o)
 	return nil
@@ -85,15 +85,15 @@ func (c *Cache[K, V]) checkSlow(e *entry[K, V], now int64) *entry[K, V] {
 
 // reap confirms that e is gone and removes it. It returns true only if e is gone but stays in the
 // dict, under passive expiry; o's credit shows whether it was removed.
-func (c *Cache[K, V]) reap(e *entry[K, V], o *operation[K, V]) (stays bool) {
+func (c *core) reap(e *entry, o *operation) (stays bool) {
 	if o.cfg.passiveExpiry && e.deadline() == clock.Past {
 		return true
 	}
 	s := c.dict.shardOf(e.hash)
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	current, at := c.dict.locate(e.hash, func(other *entry[K, V]) bool { return other == e })
-	if current == nil {
+	at, stored := c.dict.placeOf(e)
+	if !stored {
 		return false
 	}
 	cause := e.causeOr(unreported, o.now)
@@ -107,7 +107,7 @@ func (c *Cache[K, V]) reap(e *entry[K, V], o *operation[K, V]) (stays bool) {
 }
 
 // checkAndSlide is check for a use, which restarts the idle timeout.
-func (c *Cache[K, V]) checkAndSlide(e *entry[K, V]) (live *entry[K, V], now int64) {
+func (c *Cache[K, V]) checkAndSlide(e *entry) (live *entry, now int64) {
 	for {
 		if e, now = c.check(e); e == nil || !e.has(flagExtras) || e.extras().idle == 0 {
 			return e, now
@@ -158,7 +158,7 @@ func (c *Cache[K, V]) Expire(key K, d time.Duration) bool { return c.ExpireIf(ke
 
 // ExpireIf is [Cache.Expire] only if cond holds for key's TTL. It reports whether it did anything.
 func (c *Cache[K, V]) ExpireIf(key K, d time.Duration, cond Condition) bool {
-	if d <= 0 && cond == 0 && c.deleteIfUnchanged(c.hasher.Hash(key), key, version[K, V]{}) {
+	if d <= 0 && cond == 0 && c.deleteIfUnchanged(c.hasher.Hash(key), key, version[V]{}) {
 		return false // as Delete does, that discarded a load in flight
 	}
 	return c.retime(key, func(old lifetime) (lifetime, bool) {

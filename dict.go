@@ -2,7 +2,7 @@ package ember
 
 // The dict maps keys to entries.
 //
-// A hash has 32 bits. Its top bits choose a shard, the next ones a bucket, and its low byte is the
+// A hash has 32 bits. Its top bits choose a shard, the next ones a bucket, and its low 7 bits are the
 // bucket's mark for the entry. Buckets divide a shard's range of hashes evenly and in order, so a
 // table may have any size, and a position in the hash order means the same in every table.
 //
@@ -19,20 +19,22 @@ package ember
 
 import (
 	"math/bits"
-	"sync"
 	"sync/atomic"
 )
 
 const (
-	maxShards   = 64
+	shardBits   = 6
+	maxShards   = 1 << shardBits
 	bucketSlots = 6
 
-	// The layout of bucket.control: a mark in each of the low six bytes, then two sets of slots.
+	// The layout of bucket.control: a mark in each of the low six bytes, then two sets of slots and a flag.
 	markOnes   = 0x0101_0101_0101
 	markHighs  = 0x8080_8080_8080
 	usedShift  = 48
 	timedShift = 56
 	allSlots   = 1<<bucketSlots - 1
+	// overflowed says that next is set. The allocator's header shifts small tables by a word, which puts next in another cache line.
+	overflowed = 1 << 55
 
 	// overflowShare is what each entry is charged for overflow buckets: their expected bytes per
 	// entry in churning tables. A flat share spares inserts and migration
@@ -41,142 +43,140 @@ const (
 )
 
 // A bucket fills one cache line on 64-bit platforms.
-type bucket[K comparable, V any] struct {
+type bucket struct {
 	control atomic.Uint64
-	slots   [bucketSlots]atomic.Pointer[entry[K, V]]
-	next    atomic.Pointer[bucket[K, V]]
+	slots   [bucketSlots]atomic.Pointer[entry]
+	next    atomic.Pointer[bucket]
 }
 
-type table[K comparable, V any] struct {
-	buckets []bucket[K, V]
-	next    atomic.Pointer[table[K, V]] // ht[1], while this is ht[0]
+type table struct {
+	buckets []bucket
+	next    atomic.Pointer[table] // ht[1], while this is ht[0]
 	// timed is the index of keys that can expire: a bit for each chain that holds one.
-	timed []atomic.Uint64
-	cost  int64
+	timed    []atomic.Uint64
+	migrated int // the buckets below this one have moved to next
 }
 
-// A shard is the writers' side of a part of the dict. Its lock guards its fields and all changes to its tables.
-type shard[K comparable, V any] struct {
-	mu                     sync.Mutex
-	count                  int
-	timed                  int   // entries that can expire
-	bytes                  int64 // the cost of the entries
-	evicted                uint64
-	flights                map[K]*flight[K, V]
-	holds                  map[*entry[K, V]]*hold[K, V]
-	table                  *atomic.Pointer[table[K, V]] // ht[0], or nil while the shard is empty
-	migrated               int                          // the buckets of ht[0] below this one are empty
-	index                  int
-	absences               int // entries that cache an ErrNotFound
-	expired                uint64
-	loads                  uint64
-	manyFlights, manyHolds bool     // the map has outgrown smallMap
-	expiryCursor           int      // the expiry cycle's own, not guarded
-	_                      [16]byte // to two cache lines
+// A shard is the writers' side of a part of the dict. Its lock guards its fields, all changes to
+// its tables, and its flights and holds. It fills one cache line, and has no pointers so that it gets no header.
+type shard struct {
+	mu                      briefMutex
+	count                   int
+	timed                   int   // entries that can expire
+	bytes                   int64 // the cost of the entries
+	evicted, expired, loads uint64
+	absences                int32 // entries that cache an ErrNotFound
+	index, firstTable       uint8 // in dict.shards and dict.tables
 }
 
-type dict[K comparable, V any] struct {
-	// tables stand apart from the shards, so that readers do not share a cache line with a lock.
-	tables    [maxShards]atomic.Pointer[table[K, V]]
-	shardBits uint8
-	shards    []shard[K, V]
+type dict struct {
+	// tables has each shard's ht[0], or nil while the shard is empty, by the top bits of a hash. With
+	// fewer than maxShards shards each is there several times, which spares a read one multiplication.
+	// They stand apart from the shards, so that readers do not share a cache line with a lock.
+	tables [maxShards]atomic.Pointer[table]
+	shards []shard
 }
 
-func (d *dict[K, V]) init(shards int) {
-	d.shardBits = uint8(bits.Len(uint(shards)) - 1)
-	d.shards = make([]shard[K, V], 1<<d.shardBits)
+// init makes the largest power of two of shards that is not above the number given.
+func (d *dict) init(shards int) {
+	d.shards = make([]shard, 1<<(bits.Len(uint(shards))-1))
 	for i := range d.shards {
-		d.shards[i].table, d.shards[i].index = &d.tables[i], i
+		d.shards[i].index, d.shards[i].firstTable = uint8(i), uint8(i*maxShards/len(d.shards))
 	}
 }
 
-// split returns the shard that hash belongs to and its position in that shard's range.
-func (d *dict[K, V]) split(hash uint32) (shard uint64, position uint32) {
-	wide := uint64(hash) << (d.shardBits & 31)
-	return wide >> 32 % maxShards, uint32(wide)
+func (d *dict) shardOf(hash uint32) *shard { return &d.shards[uint64(hash)*uint64(len(d.shards))>>32] }
+
+// tableFor returns ht[0] of hash's shard.
+func (d *dict) tableFor(hash uint32) *table { return d.tables[hash>>(32-shardBits)].Load() }
+
+func (d *dict) tableOf(s *shard) *table { return d.tables[s.firstTable%maxShards].Load() }
+
+func (d *dict) setTable(s *shard, t *table) {
+	for i := range maxShards / len(d.shards) {
+		d.tables[int(s.firstTable)+i].Store(t)
+	}
 }
 
-func (d *dict[K, V]) shardOf(hash uint32) *shard[K, V] {
-	i, _ := d.split(hash)
-	return &d.shards[i]
-}
+// position returns hash's place in its shard's range, scaled to 32 bits.
+func (d *dict) position(hash uint32) uint32 { return hash * uint32(len(d.shards)) }
 
 // home returns the index of the bucket for a position.
-func (t *table[K, V]) home(position uint32) int {
+func (t *table) home(position uint32) int {
 	return int(uint64(position) * uint64(len(t.buckets)) >> 32)
 }
 
-// matches sets the high bit of each byte of control that equals hash's mark, and rarely that of a neighbour.
+func markOf(hash uint32) uint64 { return uint64(hash & 0x7f) }
+
+// matches sets the high bit of each byte of control that equals hash's mark. Marks leave that bit clear, so no byte borrows from the next.
 func matches(control uint64, hash uint32) uint64 {
-	diff := control ^ uint64(uint8(hash))*markOnes
-	return (diff - markOnes) &^ diff & markHighs
+	return (markHighs - (control ^ markOf(hash)*markOnes)) & markHighs
 }
 
-// find returns key's entry, expired or not. It takes no lock.
-func (d *dict[K, V]) find(hash uint32, key K) *entry[K, V] {
-	e, _ := d.findSlot(hash, key)
-	return e
-}
+func firstSlot(matches uint64) int { return bits.TrailingZeros64(matches) / 8 }
 
-// findSlot is find that also returns where the entry was.
-func (d *dict[K, V]) findSlot(hash uint32, key K) (*entry[K, V], *atomic.Pointer[entry[K, V]]) {
-	shard, position := d.split(hash)
-	for t := d.tables[shard].Load(); t != nil; t = t.next.Load() {
-		for b := &t.buckets[t.home(position)]; b != nil; b = b.next.Load() {
-			for m := matches(b.control.Load(), hash); m != 0; m &= m - 1 {
-				slot := &b.slots[bits.TrailingZeros64(m)/8]
-				if e := slot.Load(); e != nil && e.hash == hash && e.key == key {
-					return e, slot
-				}
-			}
-		}
+// guess returns the first entry in b that bears hash's mark, or nil. For nine keys in ten that is the key's own.
+func (b *bucket) guess(hash uint32) *entry {
+	if m := matches(b.control.Load(), hash); m != 0 {
+		return b.slots[firstSlot(m)].Load()
 	}
-	return nil, nil
+	return nil
 }
 
 // A place is where an entry is stored. It stays valid while the shard's lock is held.
-type place[K comparable, V any] struct {
-	table  *table[K, V]
-	bucket *bucket[K, V]
+type place struct {
+	table  *table
+	bucket *bucket
 	home   int
 	slot   int
 }
 
-// locate returns the first entry with this hash that accept agrees to, and its place.
-func (d *dict[K, V]) locate(hash uint32, accept func(*entry[K, V]) bool) (*entry[K, V], place[K, V]) {
-	shard, position := d.split(hash)
-	for t := d.tables[shard].Load(); t != nil; t = t.next.Load() {
-		home := t.home(position)
+func (p place) entry() *entry { return p.bucket.slots[p.slot].Load() }
+
+// locate returns the first entry with this hash that accept agrees to, if it is not nil, and its place. It takes no lock.
+func (d *dict) locate(hash uint32, accept func(*entry) bool) (*entry, place) {
+	for t := d.tableFor(hash); t != nil; t = t.next.Load() {
+		home := t.home(d.position(hash))
 		for b := &t.buckets[home]; b != nil; b = b.next.Load() {
-			for m := matches(b.control.Load(), hash); m != 0; m &= m - 1 {
-				slot := bits.TrailingZeros64(m) / 8
-				if e := b.slots[slot].Load(); e != nil && e.hash == hash && accept(e) {
-					return e, place[K, V]{t, b, home, slot}
+			control := b.control.Load()
+			for m := matches(control, hash); m != 0; m &= m - 1 {
+				slot := firstSlot(m)
+				if e := b.slots[slot].Load(); e != nil && e.hash == hash && (accept == nil || accept(e)) {
+					return e, place{t, b, home, slot}
 				}
+			}
+			if control&overflowed == 0 {
+				break
 			}
 		}
 	}
-	return nil, place[K, V]{}
+	return nil, place{}
 }
 
-func (d *dict[K, V]) locateKey(hash uint32, key K) (*entry[K, V], place[K, V]) {
-	return d.locate(hash, func(e *entry[K, V]) bool { return e.key == key })
+// placeOf reports where e is, if it is still in the dict.
+func (d *dict) placeOf(e *entry) (place, bool) {
+	found, at := d.locate(e.hash, func(other *entry) bool { return other == e })
+	return at, found != nil
 }
 
-// insert puts e, whose key is not in t, into the first free slot of its chain.
-func (t *table[K, V]) insert(position uint32, e *entry[K, V], timed bool) {
-	home := t.home(position)
+// add puts e, whose key is in neither t nor the next table, into the first free slot of its chain in the last of them.
+func (d *dict) add(t *table, e *entry, timed bool) {
+	if next := t.next.Load(); next != nil {
+		t = next
+	}
+	home := t.home(d.position(e.hash))
 	b := &t.buckets[home]
 	control := b.control.Load()
 	for control>>usedShift&allSlots == allSlots {
 		if b.next.Load() == nil {
-			b.next.Store(new(bucket[K, V]))
+			b.next.Store(new(bucket))
+			b.control.Store(control | overflowed)
 		}
 		b = b.next.Load()
 		control = b.control.Load()
 	}
-	slot := uint(bits.TrailingZeros64(^control >> usedShift))
-	control |= uint64(uint8(e.hash))<<(8*slot) | 1<<usedShift<<slot
+	slot := uint(bits.TrailingZeros64(^control>>usedShift)) % 8
+	control |= markOf(e.hash)<<(8*slot) | 1<<usedShift<<slot
 	if timed {
 		control |= 1 << timedShift << slot
 		t.indexTimed(home, true)
@@ -186,7 +186,7 @@ func (t *table[K, V]) insert(position uint32, e *entry[K, V], timed bool) {
 }
 
 // replace puts e in the place of an entry with the same key.
-func (p place[K, V]) replace(e *entry[K, V], timed bool) {
+func (p place) replace(e *entry, timed bool) {
 	p.bucket.slots[p.slot].Store(e)
 	bit := uint64(1) << timedShift << p.slot
 	if control := p.bucket.control.Load(); (control&bit != 0) != timed {
@@ -196,16 +196,18 @@ func (p place[K, V]) replace(e *entry[K, V], timed bool) {
 }
 
 // remove empties the place.
-func (p place[K, V]) remove() {
+func (p place) remove() {
 	p.bucket.slots[p.slot].Store(nil)
-	before := p.bucket.control.Load()
-	control := before &^ (0xff<<(8*p.slot) | (1<<usedShift|1<<timedShift)<<p.slot)
+	before, slot := p.bucket.control.Load(), uint(p.slot)%8
+	control := before &^ (0xff<<(8*slot) | (1<<usedShift|1<<timedShift)<<slot)
 	p.bucket.control.Store(control)
-	if previous := &p.table.buckets[p.home]; control == 0 && previous != p.bucket {
+	if control&^overflowed == 0 && p.bucket != &p.table.buckets[p.home] {
+		previous := &p.table.buckets[p.home]
 		for previous.next.Load() != p.bucket {
 			previous = previous.next.Load()
 		}
 		previous.next.Store(p.bucket.next.Load())
+		previous.control.Store(previous.control.Load()&^overflowed | control)
 	}
 	if before>>timedShift != 0 && control>>timedShift == 0 {
 		p.table.reindex(p.home)
@@ -213,7 +215,7 @@ func (p place[K, V]) remove() {
 }
 
 // reindex brings a chain's bit in the index of timed keys up to date.
-func (t *table[K, V]) reindex(home int) {
+func (t *table) reindex(home int) {
 	b := &t.buckets[home]
 	for b != nil && b.control.Load()>>timedShift == 0 {
 		b = b.next.Load()
@@ -221,7 +223,7 @@ func (t *table[K, V]) reindex(home int) {
 	t.indexTimed(home, b != nil)
 }
 
-func (t *table[K, V]) indexTimed(home int, timed bool) {
+func (t *table) indexTimed(home int, timed bool) {
 	word, bit := &t.timed[uint(home)/64], uint64(1)<<(uint(home)%64)
 	if old := word.Load(); (old&bit != 0) != timed {
 		word.Store(old ^ bit)
@@ -229,7 +231,7 @@ func (t *table[K, V]) indexTimed(home int, timed bool) {
 }
 
 // nextTimed returns the first chain from home on that holds a timed key, or len(t.buckets).
-func (t *table[K, V]) nextTimed(home int) int {
+func (t *table) nextTimed(home int) int {
 	for ; home < len(t.buckets); home = home&^63 + 64 {
 		if rest := t.timed[home/64].Load() >> (home % 64); rest != 0 {
 			return home + bits.TrailingZeros64(rest)
@@ -247,7 +249,7 @@ const (
 )
 
 // appendChain appends the entries of a class in the chain that starts at b. It needs no lock.
-func (b *bucket[K, V]) appendChain(entries []*entry[K, V], class keyClass) []*entry[K, V] {
+func (b *bucket) appendChain(entries []*entry, class keyClass) []*entry {
 	for ; b != nil; b = b.next.Load() {
 		for slots := b.control.Load() >> (class & 63) & allSlots; slots != 0; slots &= slots - 1 {
 			if e := b.slots[bits.TrailingZeros64(slots)].Load(); e != nil {
@@ -263,9 +265,9 @@ func (b *bucket[K, V]) appendChain(entries []*entry[K, V], class keyClass) []*en
 //
 // The cursor counts the buckets of both tables in turn. sweep takes no lock, so during a resize a
 // lap may miss or repeat an entry, which sampling can afford.
-func (d *dict[K, V]) sweep(shard int, cursor *int, class keyClass, want int, entries []*entry[K, V]) (_ []*entry[K, V], ended bool) {
+func (d *dict) sweep(shard int, cursor *int, class keyClass, want int, entries []*entry) (_ []*entry, ended bool) {
 	passed := 0
-	for t := d.tables[shard].Load(); t != nil; t = t.next.Load() {
+	for t := d.tableOf(&d.shards[shard]); t != nil; t = t.next.Load() {
 		for home := max(*cursor-passed, 0); home < len(t.buckets); home++ {
 			if class == timedKeys {
 				if home = t.nextTimed(home); home == len(t.buckets) {

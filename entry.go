@@ -3,8 +3,13 @@ package ember
 // An entry is one key with its value. It is immutable once published, except for its eviction
 // field, its times under an idle timeout or refresh, and a value of one word (shortcut.go).
 //
-// An entry pays only for what it uses. It is allocated in one of four shapes, each a prefix of
-// the next, and its flags say which. The casts for that, and for one-word values, are all in this file.
+// The type entry is only the header, so that tables, eviction and expiry need not know the types
+// of keys and values. Those follow it in the same allocation, and what is optional comes before it:
+//
+//	[extras] [size] [deadline] header value key
+//
+// So an entry pays only for what it uses. Its flags give its shape: which of those parts it has.
+// The casts between the parts, and those for one-word values, are all in this file.
 
 import (
 	"reflect"
@@ -32,31 +37,33 @@ const (
 	shapeMask  = flagDeadline | flagSize | flagExtras
 )
 
-type entry[K comparable, V any] struct {
-	meta  uint32 // atomic once published; a plain word so that building an entry needs no fence
-	hash  uint32
+type entry struct {
+	meta uint32 // atomic once published; a plain word so that building an entry needs no fence
+	hash uint32
+}
+
+// An item is an entry with what follows it.
+type item[K comparable, V any] struct {
+	entry
 	value V // before the key, since a zero-size last field is padded
 	key   K
 }
 
-type entryWithWord[K comparable, V any] struct {
-	entry[K, V]
-	_     [0]atomic.Int64 // aligns first on 32-bit platforms
-	first int64           // the deadline, or the size if there is none
+// A prefixed is an item with what comes before it.
+type prefixed[P any, K comparable, V any] struct {
+	_      [0]atomic.Int64 // aligns the words on 32-bit platforms
+	prefix P
+	item[K, V]
 }
 
-type entryWithWords[K comparable, V any] struct {
-	entryWithWord[K, V]
-	second int64 // the size
-}
-
-type entryWithExtras[K comparable, V any] struct {
-	entryWithWords[K, V]
+type fullPrefix struct {
 	extras extras
+	words  [2]int64
 }
 
 // extras hold what few entries have.
 type extras struct {
+	_         [0]atomic.Int64
 	refreshAt int64 // atomic; when the value turns stale, or clock.Never
 	idle      time.Duration
 	limit     int64 // the deadline that use cannot extend
@@ -64,18 +71,24 @@ type extras struct {
 	measured  bool
 }
 
-// allocEntry returns a zero entry of the shape that flags ask for.
-func allocEntry[K comparable, V any](flags uint32) *entry[K, V] {
+// newItem returns an item of the shape that flags ask for, with its prefix zero.
+func newItem[K comparable, V any](flags, hash uint32, key K, value V) (it *item[K, V]) {
 	switch flags & shapeMask {
 	case 0:
-		return new(entry[K, V])
+		it = new(item[K, V])
 	case flagDeadline, flagSize:
-		return &new(entryWithWord[K, V]).entry
+		it = &new(prefixed[int64, K, V]).item
 	case flagDeadline | flagSize:
-		return &new(entryWithWords[K, V]).entry
+		it = &new(prefixed[[2]int64, K, V]).item
+	default:
+		it = &new(prefixed[fullPrefix, K, V]).item
 	}
-	return &new(entryWithExtras[K, V]).entry
+	it.meta, it.hash, it.key, it.value = flags, hash, key, value
+	return it
 }
+
+// item returns the item that e heads. Use valueOf for a value that may be replaced in place.
+func (*Cache[K, V]) item(e *entry) *item[K, V] { return (*item[K, V])(unsafe.Pointer(e)) }
 
 // shapeCosts are the bytes that the allocator hands out for each shape, with its share of overflow buckets.
 type shapeCosts [shapeMask>>shapeShift + 1]int64
@@ -84,49 +97,57 @@ func newShapeCosts[K comparable, V any]() (costs shapeCosts) {
 	set := func(flags uint32, t reflect.Type) {
 		costs[flags>>shapeShift] = sizeof.Alloc(t.Size(), sizeof.HasPointers(t)) + overflowShare
 	}
-	set(0, reflect.TypeFor[entry[K, V]]())
-	set(flagDeadline, reflect.TypeFor[entryWithWord[K, V]]())
-	set(flagSize, reflect.TypeFor[entryWithWord[K, V]]())
-	set(flagDeadline|flagSize, reflect.TypeFor[entryWithWords[K, V]]())
-	set(shapeMask, reflect.TypeFor[entryWithExtras[K, V]]())
+	set(0, reflect.TypeFor[item[K, V]]())
+	set(flagDeadline, reflect.TypeFor[prefixed[int64, K, V]]())
+	set(flagSize, reflect.TypeFor[prefixed[int64, K, V]]())
+	set(flagDeadline|flagSize, reflect.TypeFor[prefixed[[2]int64, K, V]]())
+	set(shapeMask, reflect.TypeFor[prefixed[fullPrefix, K, V]]())
 	return costs
 }
 
-func (e *entry[K, V]) loadMeta() uint32 { return atomic.LoadUint32(&e.meta) }
-
-func (e *entry[K, V]) has(flag uint32) bool { return atomic.LoadUint32(&e.meta)&flag != 0 }
-
-// deadlineWord requires flagDeadline.
-func (e *entry[K, V]) deadlineWord() *int64 {
-	return &(*entryWithWord[K, V])(unsafe.Pointer(e)).first
+// cost returns the bytes that e holds of the budget.
+func (c *core) cost(e *entry) int64 {
+	meta := e.loadMeta()
+	cost := c.shapeCosts[meta&shapeMask>>shapeShift]
+	if meta&flagSize != 0 {
+		cost += *e.sizeWord(meta)
+	}
+	return cost
 }
 
+func (e *entry) loadMeta() uint32 { return atomic.LoadUint32(&e.meta) }
+
+func (e *entry) has(flag uint32) bool { return e.loadMeta()&flag != 0 }
+
+// present reports whether e, which may be nil, holds a value.
+func (e *entry) present() bool { return e != nil && !e.has(flagAbsent) }
+
+// deadlineWord requires flagDeadline.
+func (e *entry) deadlineWord() *int64 { return (*int64)(unsafe.Add(unsafe.Pointer(e), -8)) }
+
 // sizeWord requires flagSize in meta, which is e's.
-func (e *entry[K, V]) sizeWord(meta uint32) *int64 {
-	if meta&flagDeadline == 0 {
-		return &(*entryWithWord[K, V])(unsafe.Pointer(e)).first
-	}
-	return &(*entryWithWords[K, V])(unsafe.Pointer(e)).second
+func (e *entry) sizeWord(meta uint32) *int64 {
+	return (*int64)(unsafe.Add(unsafe.Pointer(e), -8-8*int(meta&flagDeadline/flagDeadline)))
 }
 
 // extras requires flagExtras.
-func (e *entry[K, V]) extras() *extras {
-	return &(*entryWithExtras[K, V])(unsafe.Pointer(e)).extras
+func (e *entry) extras() *extras {
+	return (*extras)(unsafe.Add(unsafe.Pointer(e), -int(unsafe.Sizeof(fullPrefix{}))))
 }
 
 // deadline returns when e expires unless it is used again, or clock.Never.
-func (e *entry[K, V]) deadline() int64 {
-	if atomic.LoadUint32(&e.meta)&flagDeadline == 0 {
+func (e *entry) deadline() int64 {
+	if !e.has(flagDeadline) {
 		return clock.Never
 	}
-	return atomic.LoadInt64(&(*entryWithWord[K, V])(unsafe.Pointer(e)).first)
+	return atomic.LoadInt64(e.deadlineWord())
 }
 
 // timed reports whether e can expire. The answer never changes.
-func (e *entry[K, V]) timed() bool { return e.deadline() != clock.Never }
+func (e *entry) timed() bool { return e.deadline() != clock.Never }
 
 // lifetime returns e's fixed deadline and its idle timeout.
-func (e *entry[K, V]) lifetime() lifetime {
+func (e *entry) lifetime() lifetime {
 	if e.has(flagExtras) {
 		return lifetime{limit: e.extras().limit, idle: e.extras().idle}
 	}
@@ -134,38 +155,31 @@ func (e *entry[K, V]) lifetime() lifetime {
 }
 
 // measured reports whether e has a size. One with extras has the word for it in any case.
-func (e *entry[K, V]) measured() bool {
+func (e *entry) measured() bool {
 	return e.has(flagSize) && (!e.has(flagExtras) || e.extras().measured)
 }
 
 // size returns the bytes that a measured entry's key and value refer to.
-func (e *entry[K, V]) size() int64 { return *e.sizeWord(e.loadMeta()) - linksCost(len(e.tags())) }
+func (e *entry) size() int64 { return *e.sizeWord(e.loadMeta()) - linksCost(len(e.tags())) }
 
 // setSize gives an unpublished entry with flagSize its size.
-func (e *entry[K, V]) setSize(size int64) {
+func (e *entry) setSize(size int64) {
 	*e.sizeWord(e.meta) += size
 	if e.meta&flagExtras != 0 {
 		e.extras().measured = true
 	}
 }
 
-// liveTags is tags for an entry that may be nil.
-func (e *entry[K, V]) liveTags() []tagLink {
-	if e == nil {
-		return nil
-	}
-	return e.tags()
-}
-
-func (e *entry[K, V]) tags() []tagLink {
-	if !e.has(flagExtras) {
+// tags returns the links of e, which may be nil.
+func (e *entry) tags() []tagLink {
+	if e == nil || !e.has(flagExtras) {
 		return nil
 	}
 	return e.extras().tags
 }
 
 // refreshAt returns when e turns stale, or clock.Never.
-func (e *entry[K, V]) refreshAt() int64 {
+func (e *entry) refreshAt() int64 {
 	if !e.has(flagExtras) {
 		return clock.Never
 	}
@@ -181,9 +195,11 @@ const (
 	pointerWord
 )
 
+const wordBytes = unsafe.Sizeof(uintptr(0))
+
 func wordKindOf[V any]() wordKind {
 	switch t := reflect.TypeFor[V](); {
-	case t.Size() != unsafe.Sizeof(uintptr(0)) || t.Align() != int(t.Size()):
+	case t.Size() != wordBytes || t.Align() != int(wordBytes):
 		return notAWord
 	case sizeof.HasPointers(t):
 		return pointerWord
@@ -194,35 +210,24 @@ func wordKindOf[V any]() wordKind {
 func asWord[V any](value *V) *uintptr { return (*uintptr)(unsafe.Pointer(value)) }
 
 // valueOf returns the value of a published entry.
-func (c *Cache[K, V]) valueOf(e *entry[K, V]) V {
-	if unsafe.Sizeof(e.value) == unsafe.Sizeof(uintptr(0)) { // decided at compile time
-		switch c.word {
-		case pointerWord:
-			pointer := atomic.LoadPointer((*unsafe.Pointer)(unsafe.Pointer(&e.value)))
-			return *(*V)(unsafe.Pointer(&pointer))
-		case scalarWord:
-			scalar := atomic.LoadUintptr((*uintptr)(unsafe.Pointer(&e.value)))
-			return *(*V)(unsafe.Pointer(&scalar))
-		}
+func (c *Cache[K, V]) valueOf(e *entry) V {
+	value := &(*item[K, V])(unsafe.Pointer(e)).value
+	switch {
+	case unsafe.Sizeof(*value) != wordBytes || unsafe.Alignof(*value) != wordBytes: // decided at compile time
+		return *value
+	case c.word == pointerWord:
+		pointer := atomic.LoadPointer((*unsafe.Pointer)(unsafe.Pointer(value)))
+		return *(*V)(unsafe.Pointer(&pointer))
 	}
-	return e.value
+	scalar := atomic.LoadUintptr((*uintptr)(unsafe.Pointer(value)))
+	return *(*V)(unsafe.Pointer(&scalar))
 }
 
 // storeWord replaces the one-word value of a published entry.
-func (c *Cache[K, V]) storeWord(e *entry[K, V], value V) {
-	if c.word == pointerWord {
-		atomic.StorePointer((*unsafe.Pointer)(unsafe.Pointer(&e.value)), *(*unsafe.Pointer)(unsafe.Pointer(&value)))
+func (c *Cache[K, V]) storeWord(e *entry, value V) {
+	if word := unsafe.Pointer(&c.item(e).value); c.word == pointerWord {
+		atomic.StorePointer((*unsafe.Pointer)(word), *(*unsafe.Pointer)(unsafe.Pointer(&value)))
 	} else {
-		atomic.StoreUintptr(asWord(&e.value), *asWord(&value))
+		atomic.StoreUintptr((*uintptr)(word), *asWord(&value))
 	}
-}
-
-// cost returns the bytes that e holds of the budget.
-func (c *Cache[K, V]) cost(e *entry[K, V]) int64 {
-	meta := atomic.LoadUint32(&e.meta)
-	cost := c.shapeCosts[meta&shapeMask>>shapeShift]
-	if meta&flagSize != 0 {
-		cost += *e.sizeWord(meta)
-	}
-	return cost
 }

@@ -26,7 +26,7 @@ const (
 
 // evictOne removes one entry, other than the one that o replaces, and credits o with its room.
 // It reports false if a whole lap found no candidate.
-func (c *Cache[K, V]) evictOne(h *hand, o *operation[K, V]) bool {
+func (c *core) evictOne(h *hand, o *operation) bool {
 	if !c.recency.evicting.Load() {
 		c.recency.evicting.Store(true)
 	}
@@ -61,7 +61,7 @@ func (c *Cache[K, V]) evictOne(h *hand, o *operation[K, V]) bool {
 }
 
 // evictExpired is all that NoEviction does for a write that has no room.
-func (c *Cache[K, V]) evictExpired(h *hand, o *operation[K, V]) bool {
+func (c *core) evictExpired(h *hand, o *operation) bool {
 	if o.cfg.passiveExpiry {
 		return false
 	}
@@ -79,23 +79,23 @@ func (c *Cache[K, V]) evictExpired(h *hand, o *operation[K, V]) bool {
 }
 
 // jump moves h to a random place with an empty pool, so that nothing carries over between random victims.
-func (c *Cache[K, V]) jump(h *hand) {
-	shard, position := c.dict.split(uint32(h.random.Uint64()))
-	h.shard, h.cursor, h.owed, h.pool.len = int(shard), 0, 0, 0
-	if t := c.dict.tables[shard].Load(); t != nil {
-		h.cursor = t.home(position)
+func (c *core) jump(h *hand) {
+	hash := uint32(h.random.Uint64())
+	h.shard, h.cursor, h.owed, h.pool.len = int(c.dict.shardOf(hash).index), 0, 0, 0
+	if t := c.dict.tableFor(hash); t != nil {
+		h.cursor = t.home(c.dict.position(hash))
 	}
 }
 
 // sample offers the pool the samples that h owes, or a whole lap if that is fewer.
 // It reports whether there were any.
-func (c *Cache[K, V]) sample(h *hand, o *operation[K, V]) (found bool) {
-	var buffer [maxDrawn]*entry[K, V]
+func (c *core) sample(h *hand, o *operation) (found bool) {
+	var buffer [maxDrawn]*entry
 	for shardsLeft := len(c.dict.shards) + 1; h.owed > 0; {
 		want := min(max(h.owed, h.batch), maxBatch)
 		drawn, ended := c.dict.sweep(h.shard, &h.cursor, o.cfg.policy.class(), want, buffer[:0])
 		if o.replacing != nil {
-			drawn = slices.DeleteFunc(drawn, func(e *entry[K, V]) bool { return e == o.replacing })
+			drawn = slices.DeleteFunc(drawn, func(e *entry) bool { return e == o.replacing })
 		}
 		drawn = drawn[:min(len(drawn), len(buffer))] // only colliding hashes make a chain that long
 		h.owed -= len(drawn)
@@ -128,7 +128,7 @@ func (c *Cache[K, V]) sample(h *hand, o *operation[K, V]) (found bool) {
 
 // score returns e's worth under one of Redis's policies. No score depends on the moment that it was taken at
 // more than it must, since it is compared with later ones.
-func (c *Cache[K, V]) score(h *hand, e *entry[K, V], field uint32, o *operation[K, V]) uint64 {
+func (c *core) score(h *hand, e *entry, field uint32, o *operation) uint64 {
 	cfg := o.cfg
 	switch cfg.policy {
 	case AllKeysLFU, VolatileLFU:
@@ -143,7 +143,7 @@ func (c *Cache[K, V]) score(h *hand, e *entry[K, V], field uint32, o *operation[
 	return tick - uint64((uint32(tick)-field)&fieldMask)
 }
 
-func (c *Cache[K, V]) offer(h *hand, e *entry[K, V], score uint64, o *operation[K, V]) {
+func (c *core) offer(h *hand, e *entry, score uint64, o *operation) {
 	if o.now >= e.deadline() && !o.cfg.passiveExpiry {
 		score = expiredScore
 	} else if o.cfg.policy == NoEviction {
@@ -155,7 +155,7 @@ func (c *Cache[K, V]) offer(h *hand, e *entry[K, V], score uint64, o *operation[
 }
 
 // witness returns the part of e that a score rests on.
-func witness[K comparable, V any](e *entry[K, V], score uint64, cfg *config) uint32 {
+func witness(e *entry, score uint64, cfg *config) uint32 {
 	if score == expiredScore || cfg.policy == VolatileTTL {
 		deadline := e.deadline()
 		return uint32(deadline ^ deadline>>32)
@@ -164,11 +164,11 @@ func witness[K comparable, V any](e *entry[K, V], score uint64, cfg *config) uin
 }
 
 // evictCandidate evicts the entry that victim names, if it is still as it was when sampled.
-func (c *Cache[K, V]) evictCandidate(h *hand, victim candidate, o *operation[K, V]) bool {
+func (c *core) evictCandidate(h *hand, victim candidate, o *operation) bool {
 	cfg := o.cfg
 	s := c.dict.shardOf(victim.hash)
 	s.mu.Lock()
-	e, at := c.dict.locate(victim.hash, func(e *entry[K, V]) bool {
+	e, at := c.dict.locate(victim.hash, func(e *entry) bool {
 		return witness(e, victim.score, cfg) == victim.witness && e != o.replacing && (cfg.policy.class() == allKeys || e.timed())
 	})
 	cause := Evicted
@@ -184,15 +184,4 @@ func (c *Cache[K, V]) evictCandidate(h *hand, victim candidate, o *operation[K, 
 		c.learnEviction(h, e, cfg)
 	}
 	return true
-}
-
-// admit returns the field of a new key, and counts it toward the cache's turnover.
-func (c *Cache[K, V]) admit(h *hand, hash uint32, o *operation[K, V]) (field uint32) {
-	if o.cfg.policy == Adaptive {
-		field = h.learner.Admit(hash, c.recency.now())
-	} else {
-		field = c.newField(o.cfg, o.now)
-	}
-	c.countInsert(h, o.cfg)
-	return field
 }

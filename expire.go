@@ -42,6 +42,7 @@ func tuningFor(effort int) expiryTuning {
 
 type expiryCycle struct {
 	nextShard int
+	cursors   [maxShards]int
 	timedOut  bool
 	allowance time.Duration // left until the next tick
 
@@ -69,7 +70,7 @@ type survey struct {
 }
 
 // runExpiryCycle works for about limit, and reports whether any key still has a deadline.
-func (c *Cache[K, V]) runExpiryCycle(t expiryTuning, limit time.Duration) bool {
+func (c *core) runExpiryCycle(t expiryTuning, limit time.Duration) bool {
 	x, start := &c.cycle, time.Now()
 	shardsLeft := shardsPerCycle
 	if x.timedOut {
@@ -97,13 +98,13 @@ func (c *Cache[K, V]) runExpiryCycle(t expiryTuning, limit time.Duration) bool {
 }
 
 // expiryRound reports whether s deserves another round.
-func (c *Cache[K, V]) expiryRound(s *shard[K, V], t expiryTuning, total *survey) bool {
+func (c *core) expiryRound(s *shard, t expiryTuning, total *survey) bool {
 	o := c.begin()
-	now := c.readClock(&o)
-	var buffer [80]*entry[K, V]
-	drawn, ended := c.dict.sweep(s.index, &s.expiryCursor, timedKeys, t.keysPerRound, buffer[:0])
+	now, cursor := c.readClock(&o), &c.cycle.cursors[s.index]
+	var buffer [80]*entry
+	drawn, ended := c.dict.sweep(int(s.index), cursor, timedKeys, t.keysPerRound, buffer[:0])
 	if ended && len(drawn) == 0 {
-		drawn, _ = c.dict.sweep(s.index, &s.expiryCursor, timedKeys, t.keysPerRound, drawn)
+		drawn, _ = c.dict.sweep(int(s.index), cursor, timedKeys, t.keysPerRound, drawn)
 	}
 	due := drawn[:0]
 	for _, e := range drawn {

@@ -3,7 +3,6 @@ package ember
 import (
 	"errors"
 	"fmt"
-	"math/bits"
 
 	"github.com/ember/ember/internal/keyhash"
 )
@@ -24,10 +23,10 @@ func (c *Cache[K, V]) CheckInvariants() error {
 	b.mu.Unlock()
 	defer b.end(0)
 
-	var audit audit[K, V]
+	var audit audit
 	audit.tags = map[*tag]int{}
 	for i := range c.dict.shards {
-		audit.shard(c, &c.dict.shards[i])
+		audit.shard(&c.core, &c.dict.shards[i], func(e *entry) *entry { return c.find(c.hasher.Hash(c.item(e).key), c.item(e).key) })
 	}
 	var tagBytes int64
 	for t, links := range audit.tags {
@@ -47,39 +46,39 @@ func (c *Cache[K, V]) CheckInvariants() error {
 	return errors.Join(audit.problems...)
 }
 
-type audit[K comparable, V any] struct {
+type audit struct {
 	problems             []error
 	used                 room
 	tableBytes, absences int64
 	tags                 map[*tag]int
 }
 
-func (a *audit[K, V]) require(ok bool, format string, args ...any) {
+func (a *audit) require(ok bool, format string, args ...any) {
 	if !ok {
 		a.problems = append(a.problems, fmt.Errorf(format, args...))
 	}
 }
 
-func (a *audit[K, V]) equal(what string, recorded, found int64) {
+func (a *audit) equal(what string, recorded, found int64) {
 	if recorded != found {
 		a.require(false, "%s: recorded %d, found %d", what, recorded, found)
 	}
 }
 
-func (a *audit[K, V]) shard(c *Cache[K, V], s *shard[K, V]) {
+// shard checks s. findKey looks up an entry's key.
+func (a *audit) shard(c *core, s *shard, findKey func(*entry) *entry) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	var count, timed, bytes, tables int64
-	for t := s.table.Load(); t != nil; t = t.next.Load() {
+	for t := c.dict.tableOf(s); t != nil; t = t.next.Load() {
 		tables++
-		a.tableBytes += t.cost
+		a.tableBytes += t.cost()
 		for home := range t.buckets {
 			chain := a.chain(t, home)
-			a.require(len(chain) == 0 || tables == 2 || home >= s.migrated, "an entry is behind the rehash cursor")
+			a.require(len(chain) == 0 || home >= t.migrated, "an entry is behind the rehash cursor")
 			for _, e := range chain {
-				shard, position := c.dict.split(e.hash)
-				a.require(e.hash == c.hasher.Hash(e.key) && int(shard) == s.index && t.home(position) == home, "an entry is in the wrong chain")
-				a.require(c.dict.find(e.hash, e.key) == e, "an entry is hidden or doubled")
+				a.require(c.dict.shardOf(e.hash) == s && t.home(c.dict.position(e.hash)) == home, "an entry is in the wrong chain")
+				a.require(findKey(e) == e, "an entry is hidden or doubled")
 				count++
 				bytes += c.cost(e)
 				if e.timed() {
@@ -94,8 +93,10 @@ func (a *audit[K, V]) shard(c *Cache[K, V], s *shard[K, V]) {
 			}
 		}
 	}
-	for e, h := range s.holds {
-		a.require(h.leases > 0 && c.dict.find(e.hash, e.key) == e, "a hold outlived its leases or its entry")
+	if c.listener != nil {
+		for e, h := range c.holds[s.index].byKey {
+			a.require(h.leases > 0 && findKey(e) == e, "a hold outlived its leases or its entry")
+		}
 	}
 	a.require(tables <= 2, "a shard has more than two tables")
 	a.equal("a shard's count", int64(s.count), count)
@@ -105,21 +106,24 @@ func (a *audit[K, V]) shard(c *Cache[K, V], s *shard[K, V]) {
 	a.used.bytes += bytes
 }
 
-func (a *audit[K, V]) chain(t *table[K, V], home int) (entries []*entry[K, V]) {
+func (a *audit) chain(t *table, home int) (entries []*entry) {
 	anyTimed := false
 	for b := &t.buckets[home]; b != nil; b = b.next.Load() {
 		var want uint64
 		for slot := range b.slots {
 			if e := b.slots[slot].Load(); e != nil {
 				entries = append(entries, e)
-				want |= uint64(uint8(e.hash))<<(8*slot) | 1<<usedShift<<slot
+				want |= markOf(e.hash)<<(8*slot) | 1<<usedShift<<slot
 				if e.timed() {
 					want, anyTimed = want|1<<timedShift<<slot, true
 				}
 			}
 		}
-		a.require(b.control.Load() == want, "a control word does not match its slots")
-		a.require(bits.OnesCount64(want) > 0 || b == &t.buckets[home], "an empty overflow bucket is still linked")
+		a.require(want != 0 || b == &t.buckets[home], "an empty overflow bucket is still linked")
+		if b.next.Load() != nil {
+			want |= overflowed
+		}
+		a.require(b.control.Load() == want, "a control word does not match its bucket")
 	}
 	a.require(anyTimed == (t.timed[home/64].Load()>>(home%64)&1 == 1), "the index of timed keys is wrong")
 	return entries

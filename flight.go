@@ -45,19 +45,19 @@ type load[K comparable, V any] struct {
 	started    bool // first is in use
 	landing    bool // Close waits for its notices
 	// notices wait until every flight has landed, so that a listener cannot come to wait for one.
-	notices []notice[K, V]
+	notices []notice
 }
 
 type flight[K comparable, V any] struct {
 	load      *load[K, V]
 	key       K
 	hash      uint32
-	refreshed *entry[K, V] // the live entry when it began, if any
-	inherited []string     // that entry's tags
+	refreshed *entry   // the live entry when it began, if any
+	inherited []string // that entry's tags
 
 	// Set under the shard's lock, while the flight is registered.
 	done chan struct{} // made for the first waiter
-	hold *hold[K, V]   // for callers that want a lease
+	hold *hold         // for callers that want a lease
 
 	// Set before done is closed.
 	stored  bool
@@ -98,42 +98,35 @@ func (l *load[K, V]) flights(yield func(*flight[K, V]) bool) {
 	}
 }
 
-func (l *load[K, V]) postpone(o *operation[K, V]) { l.notices = o.takeNotices(l.notices) }
+func (l *load[K, V]) postpone(o *operation) { l.notices = o.takeNotices(l.notices) }
+
+// flightsOf returns the flights that are registered in s, whose lock is held.
+func (c *Cache[K, V]) flightsOf(s *shard) *smallMap[K, *flight[K, V]] { return &c.flights[s.index] }
+
+// dropFlights ends every registration in s, and returns the flights.
+func (c *Cache[K, V]) dropFlights(s *shard) map[K]*flight[K, V] {
+	flights := c.flightsOf(s).byKey
+	*c.flightsOf(s) = smallMap[K, *flight[K, V]]{}
+	return flights
+}
 
 // startFlight registers a flight of l for key. current is the live entry that it refreshes, if any.
-func (s *shard[K, V]) startFlight(l *load[K, V], hash uint32, key K, current *entry[K, V]) *flight[K, V] {
+func (c *Cache[K, V]) startFlight(s *shard, l *load[K, V], hash uint32, key K, current *entry) *flight[K, V] {
 	f := &l.first
 	if l.started {
 		f = new(flight[K, V])
 		l.others = append(l.others, f)
 	}
 	l.started = true
-	f.load, f.key, f.hash, f.refreshed, f.inherited = l, key, hash, current, tagNames(current.liveTags())
-	if s.flights == nil {
-		s.flights = make(map[K]*flight[K, V])
-	}
-	s.flights[key] = f
-	s.manyFlights = s.manyFlights || len(s.flights) > smallMap
+	f.load, f.key, f.hash, f.refreshed, f.inherited = l, key, hash, current, tagNames(current.tags())
+	c.flightsOf(s).put(key, f)
 	s.loads++
 	return f
 }
 
-// endFlight ends the registration of key's flight, if it has one.
-func (s *shard[K, V]) endFlight(key K) {
-	if len(s.flights) != 0 {
-		s.endFlightSlow(key)
-	}
-}
-
-func (s *shard[K, V]) endFlightSlow(key K) {
-	if delete(s.flights, key); len(s.flights) == 0 && s.manyFlights {
-		s.flights, s.manyFlights = nil, false
-	}
-}
-
 // joinable returns key's flight if its result is still of use to a new caller.
-func (s *shard[K, V]) joinable(key K) *flight[K, V] {
-	f := s.flights[key]
+func (c *Cache[K, V]) joinable(s *shard, key K) *flight[K, V] {
+	f := c.flightsOf(s).byKey[key]
 	if f == nil || f.load.ctx.Left() <= 0 || f.load.since.covers(f.load.terms.tags, nil) || f.load.since.covers(f.inherited, nil) {
 		return nil
 	}
@@ -141,9 +134,9 @@ func (s *shard[K, V]) joinable(key K) *flight[K, V] {
 }
 
 // handOverHold ties the leases that f's callers asked for to the entry that it stored. f may be nil.
-func (f *flight[K, V]) handOverHold(s *shard[K, V], e *entry[K, V]) {
+func (f *flight[K, V]) handOverHold(e *entry) {
 	if f != nil && f.hold != nil && f.hold.leases > 0 && e.present() {
-		s.putHold(f.hold, e)
+		f.hold.attach(e)
 	}
 }
 
@@ -170,7 +163,7 @@ func (c *Cache[K, V]) fly(l *load[K, V], inline bool) {
 		}
 		l.ctx.Cancel()
 		if len(l.notices) != 0 {
-			c.runInline(&job[K, V]{notices: l.notices})
+			c.runInline(&job{notices: l.notices})
 		}
 		if problem != nil && inline {
 			panic(problem)
@@ -270,7 +263,7 @@ func (c *Cache[K, V]) land(f *flight[K, V], result *Result[V], err error) {
 		w.terms = terms{expiry: ttlOption, limit: int64(ttl), tags: f.tags}
 	} else {
 		w.value = result.Value
-		if c.listener != nil && f.refreshed.present() && c.meter.sameObject(f.refreshed, &entry[K, V]{value: w.value}) {
+		if c.listener != nil && f.refreshed.present() && sameReference(&c.item(f.refreshed).value, &w.value) {
 			w.requires, w.seen = unchanged, c.versionOf(f.refreshed) // if it has left, the listener has released it
 		}
 	}
@@ -303,9 +296,9 @@ func (c *Cache[K, V]) abandon(f *flight[K, V], answered bool) {
 	}
 	s := c.dict.shardOf(f.hash)
 	s.mu.Lock()
-	if s.flights[f.key] == f {
-		s.endFlight(f.key)
-		if e, at := c.dict.locateKey(f.hash, f.key); e != nil && answered {
+	if c.flightsOf(s).byKey[f.key] == f {
+		c.flightsOf(s).remove(f.key)
+		if e, at := c.locate(f.hash, f.key); e != nil && answered {
 			c.unlink(s, e, at, e.causeOr(Deleted, o.now), &o)
 		}
 	}
@@ -321,13 +314,13 @@ func (c *Cache[K, V]) reject(l *load[K, V], key K, value V, f *flight[K, V]) {
 	if c.listener == nil {
 		return
 	}
-	e := &entry[K, V]{key: key, value: value, hash: c.hasher.Hash(key)}
-	if c.meter.heavy(e) {
+	e := &newItem(0, c.hasher.Hash(key), key, value).entry
+	if c.meter.heavy(c.item(e)) {
 		e.meta = flagHeavy
 	}
 	// A loader may return the very object that the cache holds, or the one that it was to refresh.
-	same := func(other *entry[K, V]) bool { return other.present() && c.meter.sameObject(other, e) }
-	if same(c.dict.find(e.hash, key)) || f != nil && same(f.refreshed) {
+	same := func(other *entry) bool { return other.present() && c.sameObject(other, e) }
+	if same(c.find(e.hash, key)) || f != nil && same(f.refreshed) {
 		if f != nil {
 			f.unheld = true
 		}

@@ -40,15 +40,16 @@ type hand struct {
 	fields [maxDrawn]uint32
 	worths [maxDrawn]float32
 
-	entries    int // a recent size of the cache
-	tickLength int
-	inserts    int // not yet added to the recency clock
-	evictions  uint32
-	learner    *adaptive.Hand
+	entries     int // a recent size of the cache
+	tickLength  int
+	inserts     int // not yet added to the recency clock
+	insertBatch int // how many are added at once
+	evictions   uint32
+	learner     *adaptive.Hand
 }
 
 // takeHand returns a locked hand.
-func (c *Cache[K, V]) takeHand(cfg *config) *hand {
+func (c *core) takeHand(cfg *config) *hand {
 	preferred := &c.hands.preferred[stripe.Hint()]
 	h := c.hands.all[preferred.Load()%maxHands].Load()
 	if h == nil || !h.mu.TryLock() {
@@ -61,7 +62,7 @@ func (c *Cache[K, V]) takeHand(cfg *config) *hand {
 	return h
 }
 
-func (c *Cache[K, V]) takeHandSlow(cfg *config, preferred *atomic.Uint32) *hand {
+func (c *core) takeHandSlow(cfg *config, preferred *atomic.Uint32) *hand {
 	inUse := c.hands.inUse.Load()
 	if inUse == 0 {
 		// Twice the processors, since a goroutine can be preempted with a hand.
@@ -83,7 +84,7 @@ func (c *Cache[K, V]) takeHandSlow(cfg *config, preferred *atomic.Uint32) *hand 
 	return h
 }
 
-func (c *Cache[K, V]) newHand(cfg *config, index int) *hand {
+func (c *core) newHand(cfg *config, index int) *hand {
 	// Hands start far apart: one right behind another would sample only survivors.
 	h := &hand{shard: index * 37 % len(c.dict.shards)}
 	h.random.Seed(c.random(cfg), uint64(index))
@@ -92,7 +93,7 @@ func (c *Cache[K, V]) newHand(cfg *config, index int) *hand {
 }
 
 // followSize updates what h knows of the cache's size.
-func (c *Cache[K, V]) followSize(h *hand, cfg *config) {
+func (c *core) followSize(h *hand, cfg *config) {
 	h.entries = int(c.budget.entries.Load())
 	h.tickLength = max(h.entries/ticksPerTurnover, 1)
 	if h.batch = 0; !cfg.policy.random() {
@@ -101,4 +102,5 @@ func (c *Cache[K, V]) followSize(h *hand, cfg *config) {
 	if cfg.policy == Adaptive {
 		h.tickLength = c.adaptiveTickLength(h.entries, cfg)
 	}
+	h.insertBatch = min(h.tickLength/4, maxUncounted)
 }

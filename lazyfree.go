@@ -32,20 +32,20 @@ type LazyFree struct {
 }
 
 // A job is release work that can be resumed, should a listener end its goroutine.
-type job[K comparable, V any] struct {
-	notices        []notice[K, V]
+type job struct {
+	notices        []notice
 	objects, bytes int64
 	inline         bool // it runs on a caller's goroutine, so heavy values in it may still be queued
 
 	// For a job that empties cleared tables.
-	cleared []clearedShard[K, V]
+	cleared []clearedShard
 	cause   Cause
 	now     int64
 	cfg     *config
 }
 
-func (c *Cache[K, V]) run(j *job[K, V]) {
-	var scratch []notice[K, V]
+func (c *core) run(j *job) {
+	var scratch []notice
 	for {
 		for len(j.notices) > 0 {
 			n := j.notices[0]
@@ -61,7 +61,7 @@ func (c *Cache[K, V]) run(j *job[K, V]) {
 }
 
 // runInline does j on this goroutine. If a listener ends the goroutine, the queue gets the rest.
-func (c *Cache[K, V]) runInline(j *job[K, V]) {
+func (c *core) runInline(j *job) {
 	done := false
 	defer func() {
 		if !done {
@@ -75,7 +75,7 @@ func (c *Cache[K, V]) runInline(j *job[K, V]) {
 }
 
 // runLazily queues j if there is room.
-func (c *Cache[K, V]) runLazily(j *job[K, V]) {
+func (c *core) runLazily(j *job) {
 	if len(j.notices) == 0 && len(j.cleared) == 0 {
 		c.lazy.freed.Add(uint64(j.objects)) // all the work is the collector's
 	} else if !c.enqueue(j, false) {
@@ -83,20 +83,20 @@ func (c *Cache[K, V]) runLazily(j *job[K, V]) {
 	}
 }
 
-type freeQueue[K comparable, V any] struct {
+type freeQueue struct {
 	freed atomic.Uint64
 	// Values that have left the cache but are still leased.
 	heldObjects, heldBytes atomic.Int64
 
 	mu             sync.Mutex // guards the rest
 	idle           sync.Cond
-	jobs           []*job[K, V]
+	jobs           []*job
 	working        bool
 	landing        int   // loads that may have woken their callers, but still owe notices
 	objects, bytes int64 // in jobs that are queued or running
 }
 
-func (c *Cache[K, V]) enqueue(j *job[K, V], force bool) bool {
+func (c *core) enqueue(j *job, force bool) bool {
 	q, cfg := &c.lazy, c.config.Load()
 	q.mu.Lock()
 	defer q.mu.Unlock()
@@ -114,7 +114,7 @@ func (c *Cache[K, V]) enqueue(j *job[K, V], force bool) bool {
 }
 
 // work is the freeing goroutine.
-func (c *Cache[K, V]) work() {
+func (c *core) work() {
 	q := &c.lazy
 	defer func() {
 		q.mu.Lock()
@@ -127,13 +127,13 @@ func (c *Cache[K, V]) work() {
 	c.drainQueue()
 }
 
-func (c *Cache[K, V]) drainQueue() {
+func (c *core) drainQueue() {
 	for j := c.lazy.next(); j != nil; j = c.lazy.next() {
 		c.runQueued(j)
 	}
 }
 
-func (c *Cache[K, V]) runQueued(j *job[K, V]) {
+func (c *core) runQueued(j *job) {
 	q, done := &c.lazy, false
 	defer func() {
 		objects, bytes := j.objects, j.bytes
@@ -151,7 +151,7 @@ func (c *Cache[K, V]) runQueued(j *job[K, V]) {
 	done = true
 }
 
-func (q *freeQueue[K, V]) next() *job[K, V] {
+func (q *freeQueue) next() *job {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	if len(q.jobs) == 0 {
@@ -163,7 +163,7 @@ func (q *freeQueue[K, V]) next() *job[K, V] {
 	return j
 }
 
-func (q *freeQueue[K, V]) addLanding(n int) {
+func (q *freeQueue) addLanding(n int) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	if q.landing += n; q.landing == 0 {
@@ -172,7 +172,7 @@ func (q *freeQueue[K, V]) addLanding(n int) {
 }
 
 // wait returns when the freeing goroutine has ended, and no load owes a notice.
-func (q *freeQueue[K, V]) wait() {
+func (q *freeQueue) wait() {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	for q.working || q.landing > 0 {

@@ -14,7 +14,7 @@ type Lease[V any] struct {
 
 type ticket struct {
 	released atomic.Bool
-	hold     interface{ release() }
+	hold     *hold
 }
 
 // Value returns the leased value.
@@ -29,17 +29,19 @@ func (l Lease[V]) Release() {
 }
 
 // A hold counts the leases on one value.
-type hold[K comparable, V any] struct {
-	cache  *Cache[K, V]
-	shard  *shard[K, V]
+type hold struct {
+	cache  *core
+	shard  *shard
 	leases int
-	entry  *entry[K, V] // its key in shard.holds, while the value is stored
-	owed   notice[K, V] // once the value has left
+	entry  *entry // its key in core.holds, while the value is stored
+	owed   notice // once the value has left
 }
 
 // Acquire is [Cache.Get] that also takes a lease on the value. Release it when done.
 func (c *Cache[K, V]) Acquire(key K) (Lease[V], bool) {
-	for _, _, e, _ := c.use(key); e.present(); e = c.lookup(e.hash, key) {
+	var found reading
+	c.use(key, &found)
+	for e := found.entry; e.present(); e = c.lookup(e.hash, key) {
 		if lease, ok := c.lease(e); ok {
 			return lease, true
 		}
@@ -48,32 +50,32 @@ func (c *Cache[K, V]) Acquire(key K) (Lease[V], bool) {
 }
 
 // lease takes a lease on e's value, unless e has left the dict.
-func (c *Cache[K, V]) lease(e *entry[K, V]) (Lease[V], bool) {
+func (c *Cache[K, V]) lease(e *entry) (Lease[V], bool) {
 	if c.listener == nil {
 		return Lease[V]{value: c.valueOf(e)}, true
 	}
 	s := c.dict.shardOf(e.hash)
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if c.dict.find(e.hash, e.key) != e {
+	if _, stored := c.dict.placeOf(e); !stored {
 		return Lease[V]{}, false
 	}
-	h := s.holds[e]
+	h := c.holds[s.index].byKey[e]
 	if h == nil {
-		h = &hold[K, V]{cache: c, shard: s}
-		s.putHold(h, e)
+		h = &hold{cache: &c.core, shard: s}
+		h.attach(e)
 	}
 	h.leases++
-	return Lease[V]{e.value, &ticket{hold: h}}, true
+	return Lease[V]{c.valueOf(e), &ticket{hold: h}}, true
 }
 
-func (h *hold[K, V]) release() {
+func (h *hold) release() {
 	c, s := h.cache, h.shard
-	var owed notice[K, V]
+	var owed notice
 	s.mu.Lock()
 	if h.leases--; h.leases == 0 {
-		if s.holds[h.entry] == h {
-			s.takeHold(h.entry)
+		if holds := &c.holds[s.index]; holds.byKey[h.entry] == h {
+			holds.remove(h.entry)
 		}
 		owed, h.owed, h.entry = h.owed, owed, nil
 	}
@@ -86,7 +88,7 @@ func (h *hold[K, V]) release() {
 }
 
 // leaveHeld makes n the duty of h's last lease, and reports false if h is nil or has none.
-func (c *Cache[K, V]) leaveHeld(h *hold[K, V], n notice[K, V]) bool {
+func (c *core) leaveHeld(h *hold, n notice) bool {
 	if h == nil || h.leases == 0 {
 		return false
 	}
@@ -98,33 +100,16 @@ func (c *Cache[K, V]) leaveHeld(h *hold[K, V], n notice[K, V]) bool {
 	return true
 }
 
-func (s *shard[K, V]) putHold(h *hold[K, V], e *entry[K, V]) {
-	if s.holds == nil {
-		s.holds = make(map[*entry[K, V]]*hold[K, V])
-	}
-	h.entry, s.holds[e] = e, h
-	s.manyHolds = s.manyHolds || len(s.holds) > smallMap
+// attach makes h the hold on a stored entry.
+func (h *hold) attach(e *entry) {
+	h.entry = e
+	h.cache.holds[h.shard.index].put(e, h)
 }
-
-// smallMap is the most that a Go map holds without growing. Maps never shrink, so one that has
-// held more is dropped when it is empty.
-const smallMap = 8
 
 // takeHold removes and returns e's hold, if it has one.
-func (s *shard[K, V]) takeHold(e *entry[K, V]) *hold[K, V] {
-	if len(s.holds) == 0 {
-		return nil
-	}
-	h := s.holds[e]
-	if delete(s.holds, e); len(s.holds) == 0 && s.manyHolds {
-		s.holds, s.manyHolds = nil, false
-	}
+func (c *core) takeHold(s *shard, e *entry) *hold {
+	holds := &c.holds[s.index]
+	h := holds.byKey[e]
+	holds.remove(e)
 	return h
-}
-
-// moveHold follows a value from one entry to the next.
-func (s *shard[K, V]) moveHold(from, to *entry[K, V]) {
-	if h := s.takeHold(from); h != nil {
-		s.putHold(h, to)
-	}
 }

@@ -41,7 +41,7 @@ func (cfg *config) field(meta uint32) uint32 {
 }
 
 // newField returns the field of an entry with no past. Only LFU needs now.
-func (c *Cache[K, V]) newField(cfg *config, now int64) uint32 {
+func (c *core) newField(cfg *config, now int64) uint32 {
 	switch cfg.format {
 	case frequencyField:
 		return minuteOf(now)<<8 | initialFrequency
@@ -52,23 +52,20 @@ func (c *Cache[K, V]) newField(cfg *config, now int64) uint32 {
 }
 
 // inheritedField returns the field that stands for those of the previous policy.
-func (c *Cache[K, V]) inheritedField(cfg *config) uint32 {
+func (c *core) inheritedField(cfg *config) uint32 {
 	if cfg.policy == Adaptive {
-		const turnover = 32 // ticks; any younger, and these entries would be protected as newcomers
-		return adaptive.Field(0, c.recency.now()-turnover)
+		return adaptive.Field(0, c.recency.now()-adaptive.TicksPerTurnover) // any younger, and they would be protected as newcomers
 	}
 	return c.newField(cfg, c.clock.Now())
 }
 
 // usedField returns a field after one more use. It may read the clock.
-func (c *Cache[K, V]) usedField(cfg *config, field, hash uint32) uint32 {
+func (c *core) usedField(cfg *config, field, hash uint32) uint32 {
 	if cfg.format == frequencyField {
 		minute := minuteOf(c.clock.Now())
 		return minute<<8 | incremented(cfg.decayed(field, minute), cfg.logFactor, c.random(cfg))
 	}
-	if c.recency.needsTime(cfg) {
-		c.keepTime(cfg)
-	}
+	c.keepTime(cfg)
 	tick := c.recency.now()
 	switch {
 	case cfg.policy != Adaptive:
@@ -80,20 +77,17 @@ func (c *Cache[K, V]) usedField(cfg *config, field, hash uint32) uint32 {
 }
 
 // touch records a read of e.
-func (c *Cache[K, V]) touch(e *entry[K, V]) {
-	cfg := c.config.Load()
-	meta := e.loadMeta()
-	var field uint32
-	switch {
-	case fieldFormat(meta&formatMask) == adaptiveField && cfg.format == adaptiveField && !c.recency.needsTime(cfg):
-		field = c.model.Hit(meta&fieldMask, c.recency.now(), e.hash) // the usual case, without the detour
-	case cfg.policy.ignoresReads():
-		return
-	default:
-		field = c.usedField(cfg, cfg.field(meta), e.hash)
-	}
-	if used := cfg.withField(meta, field); used != meta {
-		atomic.StoreUint32(&e.meta, used)
+func (c *core) touch(e *entry) {
+	cfg, meta := c.config.Load(), e.loadMeta()
+	if cfg.format == adaptiveField && fieldFormat(meta&formatMask) == adaptiveField { // the usual case, without the detour
+		c.keepTime(cfg)
+		if field := c.model.Hit(meta&fieldMask, c.recency.now(), e.hash); field != meta&fieldMask {
+			atomic.StoreUint32(&e.meta, meta&^fieldMask|field)
+		}
+	} else if !cfg.policy.ignoresReads() {
+		if used := cfg.withField(meta, c.usedField(cfg, cfg.field(meta), e.hash)); used != meta {
+			atomic.StoreUint32(&e.meta, used)
+		}
 	}
 }
 
@@ -102,7 +96,7 @@ func (cfg *config) withField(meta, field uint32) uint32 {
 }
 
 // usage returns what e's field says of its idle time and frequency.
-func (c *Cache[K, V]) usage(cfg *config, e *entry[K, V], now int64) (idle time.Duration, frequency int) {
+func (c *core) usage(cfg *config, e *entry, now int64) (idle time.Duration, frequency int) {
 	field := cfg.field(e.loadMeta())
 	switch cfg.format {
 	case frequencyField:

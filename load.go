@@ -44,31 +44,32 @@ func (r *Result[V]) options() (opts []SetOption) {
 // If load panics, so does the caller that started it; the others get a [PanicError]. A value for
 // which there is no room is returned all the same.
 func (c *Cache[K, V]) GetOrLoad(ctx context.Context, key K, load func(context.Context, K) (V, error), opts ...SetOption) (V, error) {
-	value, ok, e, now := c.use(key)
-	if ok && !e.has(flagExtras) {
+	var found reading
+	if value, ok := c.use(key, &found); ok && !found.entry.has(flagExtras) {
 		return value, nil
 	}
-	return c.serveValue(ctx, key, e, now, loader[K, V]{plain: load}, opts)
+	return c.serveValue(ctx, key, found, loader[K, V]{plain: load}, opts)
 }
 
 // GetOrLoadResult is [Cache.GetOrLoad] for a loader that chooses its value's TTL, tags or size, or not to store it.
 func (c *Cache[K, V]) GetOrLoadResult(ctx context.Context, key K, load func(context.Context, K) (Result[V], error), opts ...SetOption) (V, error) {
-	value, ok, e, now := c.use(key)
-	if ok && !e.has(flagExtras) {
+	var found reading
+	if value, ok := c.use(key, &found); ok && !found.entry.has(flagExtras) {
 		return value, nil
 	}
-	return c.serveValue(ctx, key, e, now, loader[K, V]{result: load}, opts)
+	return c.serveValue(ctx, key, found, loader[K, V]{result: load}, opts)
 }
 
-func (c *Cache[K, V]) serveValue(ctx context.Context, key K, e *entry[K, V], now int64, loader loader[K, V], opts []SetOption) (V, error) {
-	lease, err := c.serve(ctx, key, e, now, &request[K, V]{loader: loader}, opts)
+func (c *Cache[K, V]) serveValue(ctx context.Context, key K, found reading, loader loader[K, V], opts []SetOption) (V, error) {
+	lease, err := c.serve(ctx, key, found, &request[K, V]{loader: loader}, opts)
 	return lease.value, err
 }
 
 // AcquireOrLoad is [Cache.GetOrLoad] that also takes a lease on the value, whether or not it was stored.
 func (c *Cache[K, V]) AcquireOrLoad(ctx context.Context, key K, load func(context.Context, K) (V, error), opts ...SetOption) (Lease[V], error) {
-	_, _, e, now := c.use(key)
-	return c.serve(ctx, key, e, now, &request[K, V]{loader: loader[K, V]{plain: load}, lease: c.listener != nil}, opts)
+	var found reading
+	c.use(key, &found)
+	return c.serve(ctx, key, found, &request[K, V]{loader: loader[K, V]{plain: load}, lease: c.listener != nil}, opts)
 }
 
 // Refresh loads key even if it is present, or joins a load that is in flight, and returns the result.
@@ -91,17 +92,17 @@ type request[K comparable, V any] struct {
 
 // A seat is one caller's place in a flight, or else the entry that made a flight needless.
 type seat[K comparable, V any] struct {
-	entry  *entry[K, V]
+	entry  *entry
 	flight *flight[K, V]
 	own    bool
 	joined *tagDeletion
 	ticket *ticket
 }
 
-// serve answers from e, which use returned at now, and loads if it cannot.
-func (c *Cache[K, V]) serve(ctx context.Context, key K, e *entry[K, V], now int64, r *request[K, V], opts []SetOption) (Lease[V], error) {
-	if e != nil {
-		if c.claimRefresh(e, now) {
+// serve answers from what use found, and loads if it cannot.
+func (c *Cache[K, V]) serve(ctx context.Context, key K, found reading, r *request[K, V], opts []SetOption) (Lease[V], error) {
+	if e := found.entry; e != nil {
+		if c.claimRefresh(e, found.now) {
 			c.refresh(ctx, r.loader, opts, e)
 		}
 		if lease, ok, err := c.answer(e, r); ok {
@@ -112,7 +113,7 @@ func (c *Cache[K, V]) serve(ctx context.Context, key K, e *entry[K, V], now int6
 }
 
 // answer returns what e says. It fails if r wants a lease and e has just left.
-func (c *Cache[K, V]) answer(e *entry[K, V], r *request[K, V]) (lease Lease[V], ok bool, err error) {
+func (c *Cache[K, V]) answer(e *entry, r *request[K, V]) (lease Lease[V], ok bool, err error) {
 	switch {
 	case !e.present():
 		return lease, true, ErrNotFound
@@ -171,7 +172,7 @@ func (c *Cache[K, V]) board(ctx context.Context, key K, now int64, r *request[K,
 	}
 	s, cancellable := c.dict.shardOf(hash), ctx.Done() != nil
 	s.mu.Lock()
-	current := c.dict.find(hash, key)
+	current := c.find(hash, key)
 	if current != nil && current.causeOr(unreported, now) != unreported {
 		current = nil
 	}
@@ -182,9 +183,9 @@ func (c *Cache[K, V]) board(ctx context.Context, key K, now int64, r *request[K,
 		}
 		return seat[K, V]{entry: current}, nil
 	}
-	taken := seat[K, V]{joined: c.tags.latest.Load(), flight: s.joinable(key)}
+	taken := seat[K, V]{joined: c.tags.latest.Load(), flight: c.joinable(s, key)}
 	if taken.flight == nil {
-		taken.flight = s.startFlight(r.load, hash, key, current)
+		taken.flight = c.startFlight(s, r.load, hash, key, current)
 	}
 	f := taken.flight
 	taken.own = f.load == r.load
@@ -193,7 +194,7 @@ func (c *Cache[K, V]) board(ctx context.Context, key K, now int64, r *request[K,
 	}
 	if r.lease {
 		if f.hold == nil {
-			f.hold = &hold[K, V]{cache: c, shard: s}
+			f.hold = &hold{cache: &c.core, shard: s}
 		}
 		f.hold.leases++
 		taken.ticket = &ticket{hold: f.hold}
@@ -249,15 +250,16 @@ func (c *Cache[K, V]) GetOrLoadMany(ctx context.Context, keys []K, load func(con
 	r := &request[K, V]{loader: loader[K, V]{many: load}}
 	values := make(map[K]V, len(keys))
 	var missing []K
-	var stale []*entry[K, V]
+	var stale []*entry
 	isMissing, isStale := map[K]bool{}, map[K]bool{} // a repeated key could get two flights for one value
 	for _, key := range keys {
-		_, _, e, now := c.use(key)
-		if e == nil && !isMissing[key] {
+		var found reading
+		value, ok := c.use(key, &found)
+		if e := found.entry; e == nil && !isMissing[key] {
 			missing, isMissing[key] = append(missing, key), true
-		} else if e.present() {
-			values[key] = c.valueOf(e)
-			if c.claimRefresh(e, now) && !isStale[key] {
+		} else if ok {
+			values[key] = value
+			if c.claimRefresh(e, found.now) && !isStale[key] {
 				stale, isStale[key] = append(stale, e), true
 			}
 		}

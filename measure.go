@@ -37,7 +37,7 @@ func (m *meter[K, V]) needed() bool {
 }
 
 // size returns the bytes that e's key and value refer to.
-func (m *meter[K, V]) size(e *entry[K, V], t *terms) (int64, error) {
+func (m *meter[K, V]) size(e *item[K, V], t *terms) (int64, error) {
 	switch {
 	case t.stated:
 		return m.keySize(e) + min(t.size, maxSize), nil
@@ -59,7 +59,7 @@ func (m *meter[K, V]) size(e *entry[K, V], t *terms) (int64, error) {
 }
 
 // keySize is for entries whose value is not measured. A key that cannot be measured counts as nothing then.
-func (m *meter[K, V]) keySize(e *entry[K, V]) int64 {
+func (m *meter[K, V]) keySize(e *item[K, V]) int64 {
 	size, err := m.keys.Heap(&e.key)
 	if err != nil {
 		return 0
@@ -68,7 +68,7 @@ func (m *meter[K, V]) keySize(e *entry[K, V]) int64 {
 }
 
 // heavy reports whether releasing e's value is worth a trip to the freeing goroutine.
-func (m *meter[K, V]) heavy(e *entry[K, V]) bool {
+func (m *meter[K, V]) heavy(e *item[K, V]) bool {
 	if m.statesEffort {
 		stated, ok := any(&e.value).(effortful)
 		if !ok {
@@ -87,11 +87,12 @@ func isReference(kind reflect.Kind) bool {
 
 // sameObject reports whether two entries hold one object, which then does not leave the cache
 // when one replaces the other. It runs none of the caller's code.
-func (m *meter[K, V]) sameObject(a, b *entry[K, V]) bool {
-	if !m.byReference {
-		return false
-	}
-	x, y := reflect.ValueOf(&a.value).Elem(), reflect.ValueOf(&b.value).Elem()
+func (c *Cache[K, V]) sameObject(a, b *entry) bool {
+	return c.meter.byReference && sameReference(&c.item(a).value, &c.item(b).value)
+}
+
+func sameReference[V any](a, b *V) bool {
+	x, y := reflect.ValueOf(a).Elem(), reflect.ValueOf(b).Elem()
 	if x.Kind() == reflect.Interface {
 		x, y = x.Elem(), y.Elem()
 	}

@@ -39,13 +39,13 @@ func (c Cause) String() string {
 }
 
 // A notice is a call that the listener is owed.
-type notice[K comparable, V any] struct {
-	entry *entry[K, V]
+type notice struct {
+	entry *entry
 	cause Cause
 	lazy  bool
 }
 
-func (o *operation[K, V]) noticeOf(e *entry[K, V], cause Cause) notice[K, V] {
+func (o *operation) noticeOf(e *entry, cause Cause) notice {
 	var lazy bool
 	switch switches := &o.cfg.lazyFree; cause {
 	case Deleted:
@@ -59,10 +59,10 @@ func (o *operation[K, V]) noticeOf(e *entry[K, V], cause Cause) notice[K, V] {
 	case Cleared:
 		lazy = switches.UserFlush
 	}
-	return notice[K, V]{e, cause, lazy && e.has(flagHeavy)}
+	return notice{e, cause, lazy && e.has(flagHeavy)}
 }
 
-func (o *operation[K, V]) notify(e *entry[K, V], cause Cause) {
+func (o *operation) notify(e *entry, cause Cause) {
 	if n := o.noticeOf(e, cause); o.first.entry == nil {
 		o.first = n
 	} else {
@@ -71,17 +71,17 @@ func (o *operation[K, V]) notify(e *entry[K, V], cause Cause) {
 }
 
 // deliver reports o's notices, of which there is at least one.
-func (c *Cache[K, V]) deliver(o *operation[K, V]) {
+func (c *core) deliver(o *operation) {
 	if first := o.first; o.more == nil {
 		o.first.entry = nil
 		c.dispatch(first)
 		return
 	}
-	c.runInline(&job[K, V]{notices: o.takeNotices(nil)})
+	c.runInline(&job{notices: o.takeNotices(nil)})
 }
 
 // takeNotices moves o's notices to the end of list.
-func (o *operation[K, V]) takeNotices(list []notice[K, V]) []notice[K, V] {
+func (o *operation) takeNotices(list []notice) []notice {
 	if o.first.entry != nil {
 		list = append(append(list, o.first), o.more...)
 		o.first.entry, o.more = nil, nil
@@ -90,13 +90,13 @@ func (o *operation[K, V]) takeNotices(list []notice[K, V]) []notice[K, V] {
 }
 
 // dispatch reports n now, or queues it.
-func (c *Cache[K, V]) dispatch(n notice[K, V]) {
+func (c *core) dispatch(n notice) {
 	if n.lazy {
 		n.lazy = false
-		c.runLazily(&job[K, V]{notices: []notice[K, V]{n}, objects: 1, bytes: c.cost(n.entry)})
+		c.runLazily(&job{notices: []notice{n}, objects: 1, bytes: c.cost(n.entry)})
 		return
 	}
-	callListener(c.config.Load(), func() { c.listener(n.entry.key, n.entry.value, n.cause) })
+	callListener(c.config.Load(), func() { c.listener(n.entry, n.cause) })
 }
 
 // callListener contains a panic: the call that happened to evict a value is not at fault for it.

@@ -37,13 +37,13 @@ func (c *Cache[K, V]) eachRecord(references func([]*byte, *K, *V) []*byte, visit
 	defer c.snapshots.Add(-1)
 	var r record[K, V]
 	var referred []*byte
-	var batch []*entry[K, V]
+	var batch []*entry
 	for cursor := uint64(0); cursor < endOfWalk; {
 		batch, cursor = c.dict.steps(cursor, walkBatch, math.MaxInt, batch[:0])
 		if c.listener == nil { // a listener may have unmapped a value that is not leased
 			for _, e := range batch {
 				r.value = c.valueOf(e)
-				referred = references(referred, &e.key, &r.value)
+				referred = references(referred, &c.item(e).key, &r.value)
 			}
 			codec.Prefetch(referred)
 			referred = referred[:0]
@@ -63,10 +63,10 @@ func (c *Cache[K, V]) eachRecord(references func([]*byte, *K, *V) []*byte, visit
 
 // visitRecord visits e, or what has replaced it, if that holds a value. e may be nil. A lease keeps the listener from
 // closing or reusing the value meanwhile.
-func (c *Cache[K, V]) visitRecord(e *entry[K, V], r *record[K, V], visit func(*record[K, V]) error) error {
+func (c *Cache[K, V]) visitRecord(e *entry, r *record[K, V], visit func(*record[K, V]) error) error {
 	var lease Lease[V]
 	held := false
-	for ; e.present(); e = c.lookup(e.hash, e.key) {
+	for ; e.present(); e = c.lookup(e.hash, c.item(e).key) {
 		if lease, held = c.lease(e); held {
 			break
 		}
@@ -76,17 +76,17 @@ func (c *Cache[K, V]) visitRecord(e *entry[K, V], r *record[K, V], visit func(*r
 	}
 	defer lease.Release()
 	*r = record[K, V]{
-		key: e.key, value: c.valueOf(e), deadline: e.deadline(), life: e.lifetime(),
+		key: c.item(e).key, value: c.valueOf(e), deadline: e.deadline(), life: e.lifetime(),
 		refreshAt: e.refreshAt(), stated: e.has(flagStated), tags: tagNames(e.tags()), standing: c.standingOf(e),
 	}
 	if r.stated {
-		r.size = e.size() - c.meter.keySize(e)
+		r.size = e.size() - c.meter.keySize(c.item(e))
 	}
 	return visit(r)
 }
 
 // standingOf reads e's field before the clock, so that the field is not from the future.
-func (c *Cache[K, V]) standingOf(e *entry[K, V]) standing {
+func (c *core) standingOf(e *entry) standing {
 	cfg := c.config.Load()
 	field := cfg.field(e.loadMeta())
 	switch cfg.format {
@@ -108,7 +108,7 @@ func (s standing) adaptiveUses() int { return int(min(max(s.uses, 0), maxFrequen
 
 // restoredField returns the eviction field for r's entry. No lock is held. The time that the
 // snapshot lay unused does not age it, and a stamp goes back only half its range, so it can age further.
-func (c *Cache[K, V]) restoredField(r *record[K, V], o *operation[K, V]) uint32 {
+func (c *Cache[K, V]) restoredField(r *record[K, V], o *operation) uint32 {
 	switch o.cfg.format {
 	case frequencyField:
 		return minuteOf(c.readClock(o))<<8 | uint32(r.frequency())
@@ -146,7 +146,7 @@ func logarithm(x uint64, precision int) int {
 
 // knows reports whether key has a live value or a cached absence, either of which is newer than a snapshot.
 func (c *Cache[K, V]) knows(hash uint32, key K) bool {
-	e, _ := c.check(c.dict.find(hash, key))
+	e, _ := c.check(c.find(hash, key))
 	return e != nil
 }
 
@@ -160,7 +160,7 @@ func (c *Cache[K, V]) addRecord(hash uint32, r *record[K, V]) (bool, error) {
 		c.hurryResize(c.dict.shardOf(hash))
 	} else if c.listener != nil {
 		o := c.begin()
-		o.notify(&entry[K, V]{hash: hash, key: r.key, value: r.value}, Rejected)
+		o.notify(&newItem(0, hash, r.key, r.value).entry, Rejected)
 		c.finish(&o)
 	}
 	return stored, err
@@ -168,8 +168,8 @@ func (c *Cache[K, V]) addRecord(hash uint32, r *record[K, V]) (bool, error) {
 
 // hurryResize advances s's resize by a background slice. At a write's pace a restore would end with
 // many shards holding two tables, in room that entries could have had.
-func (c *Cache[K, V]) hurryResize(s *shard[K, V]) {
-	if t := s.table.Load(); t != nil && t.next.Load() != nil {
+func (c *core) hurryResize(s *shard) {
+	if t := c.dict.tableOf(s); t != nil && t.next.Load() != nil {
 		s.mu.Lock()
 		c.resize(s, backgroundSteps, c.config.Load().maxMemory)
 		s.mu.Unlock()

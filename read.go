@@ -1,7 +1,6 @@
 package ember
 
 import (
-	"math/bits"
 	"sync/atomic"
 	"time"
 
@@ -11,80 +10,88 @@ import (
 // Get returns key's value, and whether there is one. It counts as a use of the entry, for
 // eviction and for an idle timeout. It allocates nothing, and takes a lock only to remove an
 // entry that it finds expired.
-func (c *Cache[K, V]) Get(key K) (value V, ok bool) {
-	value, ok, _, _ = c.use(key)
-	return
+func (c *Cache[K, V]) Get(key K) (V, bool) { return c.use(key, nil) }
+
+// A reading is what a use found: the live entry, if any, which may be a cached absence, and the time if it was needed.
+type reading struct {
+	entry *entry
+	now   int64 // or clock.Past
 }
 
-// use is Get. It also returns the live entry, which may be a cached absence, and the time if it
-// had to read it, or else clock.Past.
+// use is Get that also fills found, unless that is nil.
 //
-// It repeats dict.find's loop, and leaves all else to useSlow, because the fewer instructions a
-// read takes, the more of the next read's cache misses overlap with its own.
-func (c *Cache[K, V]) use(key K) (value V, ok bool, e *entry[K, V], now int64) {
-	var hash uint32
-	if c.hasher.IsWord() {
-		hash = c.hasher.Word(key)
-	} else {
-		hash = c.hasher.Hash(key)
+// The commonest hit takes no loop and no call. Its instructions mostly wait for one another, so the
+// fewer there are, the more of the next read the processor can begin meanwhile.
+func (c *Cache[K, V]) use(key K, found *reading) (value V, ok bool) {
+	hash := c.hasher.Inline()(key)
+	var e *entry
+	if t := c.dict.tableFor(hash); t != nil {
+		e = t.buckets[t.home(c.dict.position(hash))].guess(hash)
 	}
-	shard, position := c.dict.split(hash)
-	for t := c.dict.tables[shard].Load(); t != nil; t = t.next.Load() {
-		for b := &t.buckets[t.home(position)]; b != nil; b = b.next.Load() {
-			for m := matches(b.control.Load(), hash); m != 0; m &= m - 1 {
-				if e = b.slots[bits.TrailingZeros64(m)/8].Load(); e == nil || e.key != key {
-					continue
-				}
-				meta := e.loadMeta()
-				if now = clock.Past; meta&(flagDeadline|flagExtras) == flagDeadline && e.timed() {
-					now = c.clock.Now()
-				}
-				if meta&flagDeadline != 0 && (meta&flagExtras != 0 || now >= e.deadline()) {
-					return c.useSlow(e)
-				}
-				if !c.recency.isCurrent(meta) {
-					c.touch(e)
-				}
-				if tally := c.tally.Load(); tally != nil {
-					tally.Count(true)
-				}
-				return c.valueOf(e), true, e, now
-			}
+	if e == nil || c.item(e).key != key {
+		if e, _ = c.locate(hash, key); e == nil {
+			c.model.Missed(hash, c.recency.now())
+			c.count(nil)
+			return value, false
 		}
 	}
-	c.model.Missed(hash, c.recency.now())
-	if tally := c.tally.Load(); tally != nil {
-		tally.Count(false)
+	meta, now := e.loadMeta(), clock.Past
+	if meta&flagDeadline != 0 {
+		deadline := atomic.LoadInt64(e.deadlineWord())
+		if meta&flagExtras != 0 || deadline == clock.Never {
+			return c.useSlow(e, found)
+		}
+		if now = c.clock.Now(); now >= deadline {
+			return c.useSlow(e, found)
+		}
 	}
-	return value, false, nil, clock.Past
+	if found != nil {
+		*found = reading{e, now}
+	}
+	if !c.recency.isCurrent(meta) {
+		c.touch(e)
+	}
+	if tally := c.tally.Load(); tally != nil {
+		tally.Count(true)
+	}
+	return c.valueOf(e), true
 }
 
-// useSlow is use for an entry that has extras or looks expired.
-func (c *Cache[K, V]) useSlow(found *entry[K, V]) (value V, ok bool, e *entry[K, V], now int64) {
-	e, now = c.checkAndSlide(found)
+// useSlow is use for an entry that looks expired, has extras, or has an unused word for a deadline.
+func (c *Cache[K, V]) useSlow(e *entry, found *reading) (value V, ok bool) {
+	e, now := c.checkAndSlide(e)
 	if e != nil && !c.recency.isCurrent(e.loadMeta()) {
 		c.touch(e)
 	}
-	if c.count(e); e.present() {
-		value, ok = c.valueOf(e), true
+	if found != nil {
+		*found = reading{e, now}
 	}
-	return value, ok, e, now
+	if c.count(e); !e.present() {
+		return value, false
+	}
+	return c.valueOf(e), true
 }
 
-// present reports whether e holds a value.
-func (e *entry[K, V]) present() bool {
-	return e != nil && atomic.LoadUint32(&e.meta)&flagAbsent == 0
+// find returns key's entry, expired or not. It takes no lock.
+func (c *Cache[K, V]) find(hash uint32, key K) *entry {
+	e, _ := c.locate(hash, key)
+	return e
 }
 
-func (c *Cache[K, V]) count(e *entry[K, V]) {
+// locate is find that also returns the entry's place.
+func (c *Cache[K, V]) locate(hash uint32, key K) (*entry, place) {
+	return c.dict.locate(hash, func(e *entry) bool { return c.item(e).key == key })
+}
+
+func (c *core) count(e *entry) {
 	if tally := c.tally.Load(); tally != nil {
 		tally.Count(e.present())
 	}
 }
 
 // lookup returns key's entry if it holds a live value. It does not count as a use.
-func (c *Cache[K, V]) lookup(hash uint32, key K) *entry[K, V] {
-	if e, _ := c.check(c.dict.find(hash, key)); e.present() {
+func (c *Cache[K, V]) lookup(hash uint32, key K) *entry {
+	if e, _ := c.check(c.find(hash, key)); e.present() {
 		return e
 	}
 	return nil

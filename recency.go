@@ -50,7 +50,7 @@ func (r *recency) isCurrent(meta uint32) bool {
 	return meta&uint32(current>>32) == uint32(current)
 }
 
-func (c *Cache[K, V]) advanceTick() {
+func (c *core) advanceTick() {
 	r := &c.recency
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -73,11 +73,8 @@ func (r *recency) advance(cfg *config) {
 	r.current.Store(uint64(formatMask|mask)<<32 | uint64(uint32(cfg.format)|tick&mask))
 }
 
-// countInsert advances the clock by its share of one new key. Hands count in batches, to spare the shared counter.
-func (c *Cache[K, V]) countInsert(h *hand, cfg *config) {
-	if h.inserts++; h.inserts < min(h.tickLength/4, maxUncounted) {
-		return
-	}
+// countInserts advances the clock by the share of h's new keys. Hands count in batches, to spare the shared counter.
+func (c *core) countInserts(h *hand, cfg *config) {
 	if counted := c.recency.inserts.Add(int64(h.inserts)); counted >= int64(h.tickLength) {
 		c.recency.inserts.Store(counted % int64(h.tickLength))
 		c.advanceTick()
@@ -86,10 +83,14 @@ func (c *Cache[K, V]) countInsert(h *hand, cfg *config) {
 	c.followSize(h, cfg)
 }
 
-// needsTime reports whether keepTime must be called, outside locks, before an entry is stamped.
-func (r *recency) needsTime(cfg *config) bool { return !r.marked.Load() || cfg.clock != nil }
+// keepTime must be called, outside locks, before an entry is stamped.
+func (c *core) keepTime(cfg *config) {
+	if !c.recency.marked.Load() || cfg.clock != nil {
+		c.keepTimeSlow(cfg)
+	}
+}
 
-func (c *Cache[K, V]) keepTime(cfg *config) {
+func (c *core) keepTimeSlow(cfg *config) {
 	r, now := &c.recency, c.clock.Now()
 	// A caller's clock can jump, so it is followed here and not by the background timer.
 	if cfg.clock != nil && !c.endSecond(now) {
@@ -104,7 +105,7 @@ func (c *Cache[K, V]) keepTime(cfg *config) {
 }
 
 // endSecond closes the marked second if it is over, and reports whether none is open now.
-func (c *Cache[K, V]) endSecond(now int64) bool {
+func (c *core) endSecond(now int64) bool {
 	r := &c.recency
 	if !r.marked.Load() {
 		return true

@@ -528,7 +528,7 @@ func TestRedisNothingIsEvictedForATableThatDoesNotFit(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		c := openInts(t, WithPolicy(AllKeysLRU), WithMaxMemory(31<<10)) // one shard
 		keys := 0
-		for s := &c.dict.shards[0]; keys < 200 || s.count != len(s.table.Load().buckets)*growLoad; keys++ {
+		for s := &c.dict.shards[0]; keys < 200 || s.count != len(c.dict.tableOf(s).buckets)*growLoad; keys++ {
 			setSpan(t, c, keys, keys+1)
 		}
 		const more = 10

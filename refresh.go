@@ -23,7 +23,7 @@ const (
 )
 
 // claimRefresh reports whether e is stale and this caller should refresh it. now may be clock.Past.
-func (c *Cache[K, V]) claimRefresh(e *entry[K, V], now int64) bool {
+func (c *Cache[K, V]) claimRefresh(e *entry, now int64) bool {
 	refreshAt := e.refreshAt()
 	if refreshAt == clock.Never {
 		return false
@@ -39,7 +39,7 @@ func (c *Cache[K, V]) claimRefresh(e *entry[K, V], now int64) bool {
 }
 
 // refresh starts a background load for those of the stale entries that are still current and not being loaded.
-func (c *Cache[K, V]) refresh(ctx context.Context, loader loader[K, V], opts []SetOption, stale ...*entry[K, V]) {
+func (c *Cache[K, V]) refresh(ctx context.Context, loader loader[K, V], opts []SetOption, stale ...*entry) {
 	r := request[K, V]{loader: loader}
 	if err := c.prepare(context.Background(), &r, opts); err != nil {
 		c.config.Load().log().Warn("ember: a refresh could not start", "error", err)
@@ -51,8 +51,8 @@ func (c *Cache[K, V]) refresh(ctx context.Context, loader loader[K, V], opts []S
 		for _, e := range stale {
 			s := c.dict.shardOf(e.hash)
 			s.mu.Lock()
-			if c.dict.find(e.hash, e.key) == e && !anyDeleted(e.tags()) && s.joinable(e.key) == nil {
-				s.startFlight(l, e.hash, e.key, e)
+			if c.find(e.hash, c.item(e).key) == e && !anyDeleted(e.tags()) && c.joinable(s, c.item(e).key) == nil {
+				c.startFlight(s, l, e.hash, c.item(e).key, e)
 				c.loads.refreshes.Add(1)
 			}
 			s.mu.Unlock()

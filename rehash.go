@@ -33,8 +33,8 @@ const (
 )
 
 const (
-	bucketBytes      = unsafe.Sizeof(bucket[int, int]{})
-	tableHeaderBytes = unsafe.Sizeof(table[int, int]{})
+	bucketBytes      = unsafe.Sizeof(bucket{})
+	tableHeaderBytes = unsafe.Sizeof(table{})
 )
 
 var smallestTableCost = tableCost(1)
@@ -45,20 +45,21 @@ func tableCost(buckets int) int64 {
 		max(sizeof.Alloc(uintptr(indexWords(buckets))*8, false), 8)
 }
 
+func (t *table) cost() int64 { return tableCost(len(t.buckets)) }
+
 func indexWords(buckets int) int { return (buckets + 63) / 64 }
 
-func newTable[K comparable, V any](buckets int) *table[K, V] {
-	return &table[K, V]{
-		buckets: make([]bucket[K, V], buckets),
+func newTable(buckets int) *table {
+	return &table{
+		buckets: make([]bucket, buckets),
 		timed:   make([]atomic.Uint64, indexWords(buckets)),
-		cost:    tableCost(buckets),
 	}
 }
 
 // bucketsFor returns the size of table in which s should keep count entries.
 // Each shard doubles along its own series of sizes, so that evenly filled shards grow at different
 // moments and the bytes per entry of the whole dict stay level.
-func (d *dict[K, V]) bucketsFor(s *shard[K, V], count int) int {
+func (d *dict) bucketsFor(s *shard, count int) int {
 	size := math.Exp2(float64(s.index) / float64(len(d.shards)))
 	for int(size)*growLoad < count {
 		size *= 2
@@ -67,25 +68,13 @@ func (d *dict[K, V]) bucketsFor(s *shard[K, V], count int) int {
 	return max(int(size), int((sizeof.Alloc(uintptr(size)*bucketBytes, true)-8)/int64(bucketBytes)))
 }
 
-// add links the entry of a new key into s, which has a table.
-func (c *Cache[K, V]) add(s *shard[K, V], e *entry[K, V], timed bool) {
-	t := s.table.Load()
-	if next := t.next.Load(); next != nil {
-		t = next
-	}
-	_, position := c.dict.split(e.hash)
-	t.insert(position, e, timed)
+// unsettled reports whether t, holding count entries, is being resized or may need to be.
+func (t *table) unsettled(count int) bool {
+	return count > len(t.buckets)*growLoad || count < len(t.buckets)*shrinkLoad || t.next.Load() != nil
 }
 
-// afterWrite does one write's share of resizing.
-func (c *Cache[K, V]) afterWrite(s *shard[K, V], o *operation[K, V]) {
-	t := s.table.Load()
-	if n := len(t.buckets); t.next.Load() != nil || s.count > n*growLoad || s.count < n*shrinkLoad {
-		c.afterWriteSlow(s, t, o)
-	}
-}
-
-func (c *Cache[K, V]) afterWriteSlow(s *shard[K, V], t *table[K, V], o *operation[K, V]) {
+// resizeOnWrite does one write's share of resizing an unsettled table.
+func (c *core) resizeOnWrite(s *shard, t *table, o *operation) {
 	c.background.wake()
 	if len(t.buckets) == 1 && s.count == 0 {
 		return // left to the background, or a shard that is often empty would keep making tables
@@ -102,8 +91,8 @@ func (c *Cache[K, V]) afterWriteSlow(s *shard[K, V], t *table[K, V], o *operatio
 
 // resize starts a resize that is due, if its table fits under ceiling bytes, or advances one by
 // some steps. It reports whether another call would get further.
-func (c *Cache[K, V]) resize(s *shard[K, V], steps int, ceiling int64) bool {
-	t := s.table.Load()
+func (c *core) resize(s *shard, steps int, ceiling int64) bool {
+	t := c.dict.tableOf(s)
 	switch {
 	case t == nil:
 		return false
@@ -118,14 +107,14 @@ func (c *Cache[K, V]) resize(s *shard[K, V], steps int, ceiling int64) bool {
 	if buckets == len(t.buckets) || !c.budget.reserveOverhead(tableCost(buckets), ceiling, pressing) {
 		return false
 	}
-	next := newTable[K, V](buckets)
-	c.budget.tableBytes.Add(next.cost)
+	next := newTable(buckets)
+	c.budget.tableBytes.Add(next.cost())
 	t.next.Store(next)
 	return true
 }
 
 // resizeTarget returns the size that s's table should have, and whether that is worth evicting for.
-func (c *Cache[K, V]) resizeTarget(s *shard[K, V], buckets int) (target int, pressing bool) {
+func (c *core) resizeTarget(s *shard, buckets int) (target int, pressing bool) {
 	slack, sparse := 1, shrinkLoad
 	if c.budget.bytes.Load() > c.config.Load().maxMemory {
 		sparse = tightShrinkLoad
@@ -146,11 +135,11 @@ func (c *Cache[K, V]) resizeTarget(s *shard[K, V], buckets int) (target int, pre
 }
 
 // migrate moves up to steps non-empty chains from t to the next table, which takes t's place after the last.
-func (c *Cache[K, V]) migrate(s *shard[K, V], t *table[K, V], steps int) {
+func (c *core) migrate(s *shard, t *table, steps int) {
 	next := t.next.Load()
-	var buffer [2 * bucketSlots]*entry[K, V]
-	for visits := steps * emptyVisits; steps > 0 && visits > 0 && s.migrated < len(t.buckets); s.migrated++ {
-		b := &t.buckets[s.migrated]
+	var buffer [2 * bucketSlots]*entry
+	for visits := steps * emptyVisits; steps > 0 && visits > 0 && t.migrated < len(t.buckets); t.migrated++ {
+		b := &t.buckets[t.migrated]
 		chain := b.appendChain(buffer[:0], allKeys)
 		if len(chain) == 0 {
 			visits--
@@ -163,23 +152,21 @@ func (c *Cache[K, V]) migrate(s *shard[K, V], t *table[K, V], steps int) {
 			anyTimed = e.timed() || anyTimed
 		}
 		for _, e := range chain {
-			_, position := c.dict.split(e.hash)
-			next.insert(position, e, anyTimed && e.timed())
+			c.dict.add(next, e, anyTimed && e.timed())
 		}
 		b.empty()
-		t.indexTimed(s.migrated, false)
+		t.indexTimed(t.migrated, false)
 	}
-	if s.migrated == len(t.buckets) {
-		s.table.Store(next)
-		s.migrated = 0
-		c.budget.tableBytes.Add(-t.cost)
-		c.budget.release(room{bytes: t.cost})
+	if t.migrated == len(t.buckets) {
+		c.dict.setTable(s, next)
+		c.budget.tableBytes.Add(-t.cost())
+		c.budget.release(room{bytes: t.cost()})
 	}
 }
 
 // empty clears a migrated chain. Its overflow buckets too: the shortcut for Set takes a filled slot
 // as proof that the entry is still there.
-func (b *bucket[K, V]) empty() {
+func (b *bucket) empty() {
 	for link := b; link != nil; link = link.next.Load() {
 		for i := range link.slots {
 			if link.slots[i].Load() != nil {
@@ -194,17 +181,19 @@ func (b *bucket[K, V]) empty() {
 }
 
 // dropTables detaches s's tables and returns their cost, which the caller releases.
-func (c *Cache[K, V]) dropTables(s *shard[K, V]) (cost int64) {
-	for t := s.table.Swap(nil); t != nil; t = t.next.Load() {
-		cost += t.cost
+func (c *core) dropTables(s *shard) (cost int64) {
+	for t := c.dict.tableOf(s); t != nil; t = t.next.Load() {
+		cost += t.cost()
 	}
-	s.migrated = 0
-	c.budget.tableBytes.Add(-cost)
+	if cost != 0 {
+		c.dict.setTable(s, nil)
+		c.budget.tableBytes.Add(-cost)
+	}
 	return cost
 }
 
 // resizeFor spends up to limit on resizes, and reports whether any work is left.
-func (c *Cache[K, V]) resizeFor(limit time.Duration, cfg *config) bool {
+func (c *core) resizeFor(limit time.Duration, cfg *config) bool {
 	ceiling := c.budget.ceiling(cfg)
 	start := time.Now()
 	for i := range c.dict.shards {
@@ -212,7 +201,7 @@ func (c *Cache[K, V]) resizeFor(limit time.Duration, cfg *config) bool {
 		for more := true; more; {
 			s.mu.Lock()
 			// With a seed, growth is left to writes, so that the layout does not depend on timing.
-			more = (!cfg.seeded || !s.growing()) && c.resize(s, backgroundSteps, ceiling)
+			more = (!cfg.seeded || !c.growing(s)) && c.resize(s, backgroundSteps, ceiling)
 			s.mu.Unlock()
 			if more && time.Since(start) >= limit {
 				return true
@@ -222,7 +211,7 @@ func (c *Cache[K, V]) resizeFor(limit time.Duration, cfg *config) bool {
 	return false
 }
 
-func (s *shard[K, V]) growing() bool {
-	t := s.table.Load()
+func (c *core) growing(s *shard) bool {
+	t := c.dict.tableOf(s)
 	return t != nil && s.count > len(t.buckets)*growLoad
 }

@@ -21,28 +21,28 @@ func (c *Cache[K, V]) Take(key K) (value V, ok bool) {
 	if c.count(e); e == nil {
 		return value, false
 	}
-	return e.value, true
+	return c.valueOf(e), true
 }
 
 // remove deletes key and finishes o. It returns the entry if that held a live value.
-func (c *Cache[K, V]) remove(hash uint32, key K, cause Cause, o *operation[K, V]) *entry[K, V] {
-	live, _ := c.removeIf(hash, key, cause, o, func(*entry[K, V]) bool { return true })
+func (c *Cache[K, V]) remove(hash uint32, key K, cause Cause, o *operation) *entry {
+	live, _ := c.removeIf(hash, key, cause, o, func(*entry) bool { return true })
 	return live
 }
 
 // deleteIfUnchanged deletes key if its live version is seen.
-func (c *Cache[K, V]) deleteIfUnchanged(hash uint32, key K, seen version[K, V]) bool {
+func (c *Cache[K, V]) deleteIfUnchanged(hash uint32, key K, seen version[V]) bool {
 	o := c.begin()
-	_, done := c.removeIf(hash, key, Deleted, &o, func(live *entry[K, V]) bool { return c.isVersion(live, &seen) })
+	_, done := c.removeIf(hash, key, Deleted, &o, func(live *entry) bool { return c.isVersion(live, &seen) })
 	return done
 }
 
 // removeIf is remove, if accept agrees to the live entry or to there being none. accept runs under the lock.
-func (c *Cache[K, V]) removeIf(hash uint32, key K, cause Cause, o *operation[K, V], accept func(live *entry[K, V]) bool) (live *entry[K, V], done bool) {
+func (c *Cache[K, V]) removeIf(hash uint32, key K, cause Cause, o *operation, accept func(live *entry) bool) (live *entry, done bool) {
 	c.readClockIfNeeded(o)
 	s := c.dict.shardOf(hash)
 	s.mu.Lock()
-	e, at := c.dict.locateKey(hash, key)
+	e, at := c.locate(hash, key)
 	if e != nil {
 		if gone := e.causeOr(unreported, o.now); gone != unreported {
 			cause = gone
@@ -51,7 +51,7 @@ func (c *Cache[K, V]) removeIf(hash uint32, key K, cause Cause, o *operation[K, 
 		}
 	}
 	if done = accept(live); done {
-		s.endFlight(key)
+		c.flightsOf(s).remove(key)
 		if e != nil {
 			c.unlink(s, e, at, cause, o)
 		}
@@ -62,12 +62,12 @@ func (c *Cache[K, V]) removeIf(hash uint32, key K, cause Cause, o *operation[K, 
 }
 
 // discard removes e if it holds no live value, even under passive expiry. It is no invalidation, and ends no load.
-func (c *Cache[K, V]) discard(e *entry[K, V]) {
+func (c *Cache[K, V]) discard(e *entry) {
 	o := c.begin()
 	c.readClockIfNeeded(&o)
 	s := c.dict.shardOf(e.hash)
 	s.mu.Lock()
-	if current, at := c.dict.locateKey(e.hash, e.key); current == e {
+	if current, at := c.locate(e.hash, c.item(e).key); current == e {
 		if cause := e.causeOr(unreported, o.now); cause != unreported || !e.present() {
 			c.unlink(s, e, at, cause, &o)
 		}
@@ -77,14 +77,16 @@ func (c *Cache[K, V]) discard(e *entry[K, V]) {
 }
 
 // unlink takes e out of the dict, under its shard's lock.
-func (c *Cache[K, V]) unlink(s *shard[K, V], e *entry[K, V], at place[K, V], cause Cause, o *operation[K, V]) {
+func (c *core) unlink(s *shard, e *entry, at place, cause Cause, o *operation) {
 	at.remove()
 	c.retire(s, e, cause, o)
-	c.afterWrite(s, o)
+	if t := c.dict.tableOf(s); t.unsettled(s.count) {
+		c.resizeOnWrite(s, t, o)
+	}
 }
 
 // retire accounts for an entry that readers can no longer find: o gets its room and its notice.
-func (c *Cache[K, V]) retire(s *shard[K, V], e *entry[K, V], cause Cause, o *operation[K, V]) {
+func (c *core) retire(s *shard, e *entry, cause Cause, o *operation) {
 	s.charge(room{-1, -c.cost(e)}, e.timed(), o)
 	if e.has(flagExtras) {
 		o.credit.bytes += c.tags.detach(e.extras().tags)
@@ -99,7 +101,7 @@ func (c *Cache[K, V]) retire(s *shard[K, V], e *entry[K, V], cause Cause, o *ope
 	case Expired:
 		s.expired++
 	}
-	if c.listener != nil && e.present() && !c.leaveHeld(s.takeHold(e), o.noticeOf(e, cause)) && cause != unreported {
+	if c.listener != nil && e.present() && !c.leaveHeld(c.takeHold(s, e), o.noticeOf(e, cause)) && cause != unreported {
 		o.notify(e, cause)
 	}
 }
@@ -111,7 +113,7 @@ func (c *Cache[K, V]) DeleteFunc(match func(K, V) bool) int {
 	for i := range c.dict.shards {
 		s := &c.dict.shards[i]
 		s.mu.Lock()
-		s.flights = nil
+		c.dropFlights(s)
 		s.mu.Unlock()
 	}
 	removed := 0
@@ -120,11 +122,11 @@ func (c *Cache[K, V]) DeleteFunc(match func(K, V) bool) int {
 			c.discard(e)
 		}
 		for {
-			seen := c.versionOf(c.lookup(e.hash, e.key))
-			if seen.entry == nil || !match(e.key, seen.value) {
+			seen := c.versionOf(c.lookup(e.hash, c.item(e).key))
+			if seen.entry == nil || !match(c.item(e).key, seen.value) {
 				break
 			}
-			if c.deleteIfUnchanged(e.hash, e.key, seen) {
+			if c.deleteIfUnchanged(e.hash, c.item(e).key, seen) {
 				removed++
 				break
 			}

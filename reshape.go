@@ -64,8 +64,8 @@ func (c *Cache[K, V]) setReshaping(old *config, shape *entryShape) bool {
 // reshapeStored rewrites the entries that lack shape, and drops such ones that hold no live value.
 func (c *Cache[K, V]) reshapeStored(shape entryShape) error {
 	for e := range c.walk {
-		hash, key := e.hash, e.key
-		for ; e != nil && !(entryShape{e.measured(), e.loadMeta()}).covers(shape); e = c.dict.find(hash, key) {
+		hash, key := e.hash, c.item(e).key
+		for ; e != nil && !(entryShape{e.measured(), e.loadMeta()}).covers(shape); e = c.find(hash, key) {
 			if !c.config.Load().covers(shape) {
 				return nil // another call ended the reshaping; Configure will notice
 			}

@@ -186,9 +186,9 @@ func (s *restorer[K, V]) place(saved *snapfile.Record, waited bool) error {
 // translate fills s.record with all but the key and value.
 func (s *restorer[K, V]) translate(saved *snapfile.Record) *record[K, V] {
 	r := &s.record
-	r.deadline, r.life = reading(saved.Deadline, s.savedAt), lifetime{limit: reading(saved.Limit, s.savedAt), idle: saved.Idle}
+	r.deadline, r.life = clockReading(saved.Deadline, s.savedAt), lifetime{limit: clockReading(saved.Limit, s.savedAt), idle: saved.Idle}
 	r.stated, r.size, r.tags, r.standing = saved.Stated, saved.Size, saved.Tags, standing{saved.Uses, saved.Age}
-	switch r.refreshAt = reading(saved.RefreshAt, s.savedAt); {
+	switch r.refreshAt = clockReading(saved.RefreshAt, s.savedAt); {
 	case s.cfg.refreshAfter == 0:
 		r.refreshAt = clock.Never
 	case r.refreshAt == clock.Never:

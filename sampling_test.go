@@ -105,21 +105,21 @@ func (r *studyResults) add(j *victimJudge, hits float64) {
 }
 
 // A sampleSource makes the function that draws one sample of a cache.
-type sampleSource func(*intCache, *victimJudge) func() *entry[int, int]
+type sampleSource func(*intCache, *victimJudge) func() *entry
 
-func independentSamples(c *intCache, j *victimJudge) func() *entry[int, int] {
+func independentSamples(c *intCache, j *victimJudge) func() *entry {
 	random := rand.New(rand.NewPCG(3, 4))
-	return func() *entry[int, int] {
+	return func() *entry {
 		key := j.order[random.IntN(len(j.order))]
-		return c.dict.find(c.hasher.Hash(key), key)
+		return c.find(c.hasher.Hash(key), key)
 	}
 }
 
 // sweptSamples hands out the cache's own sweep one entry at a time.
-func sweptSamples(c *intCache, _ *victimJudge) func() *entry[int, int] {
-	var chain []*entry[int, int]
+func sweptSamples(c *intCache, _ *victimJudge) func() *entry {
+	var chain []*entry
 	var shard, cursor int
-	return func() *entry[int, int] {
+	return func() *entry {
 		for len(chain) == 0 {
 			var ended bool
 			if chain, ended = c.dict.sweep(shard, &cursor, allKeys, 1, chain); ended {
@@ -132,8 +132,8 @@ func sweptSamples(c *intCache, _ *victimJudge) func() *entry[int, int] {
 	}
 }
 
-func oldestSample(c *intCache, j *victimJudge) func() *entry[int, int] {
-	return func() *entry[int, int] { return c.dict.find(c.hasher.Hash(j.order[0]), j.order[0]) }
+func oldestSample(c *intCache, j *victimJudge) func() *entry {
+	return func() *entry { return c.find(c.hasher.Hash(j.order[0]), j.order[0]) }
 }
 
 // studyParts evicts by hand, with the cache's score, pool and check of a candidate, but with
@@ -287,7 +287,7 @@ func TestStudyLFULogFactor(t *testing.T) {
 		c, _ := openLFU(t, WithMaxEntries(studyCapacity), WithLFULogFactor(factor))
 		counters, raised := make([]uint32, studyKeys), 0
 		hits = append(hits, replayTrace(t, c, zipfTrace(studyCapacity), func(key int) {
-			counter := c.dict.find(c.hasher.Hash(key), key).loadMeta() & maxFrequency
+			counter := c.find(c.hasher.Hash(key), key).loadMeta() & maxFrequency
 			if counter > max(counters[key], initialFrequency) {
 				raised++
 			}

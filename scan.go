@@ -19,21 +19,21 @@ const (
 
 // step appends the entries with hashes from cursor up to the next cursor, which it returns.
 // It holds the shard's lock, so that no entry is in both tables or in neither.
-func (d *dict[K, V]) step(cursor uint64, entries []*entry[K, V]) ([]*entry[K, V], uint64) {
-	shard, position := d.split(uint32(cursor))
-	s := &d.shards[shard]
+func (d *dict) step(cursor uint64, entries []*entry) ([]*entry, uint64) {
+	s, position := d.shardOf(uint32(cursor)), d.position(uint32(cursor))
+	stride := uint64(len(d.shards)) // between the positions of consecutive hashes
 	start := len(entries)
 	end := uint64(1) << 32 // as a position
 	whole := true          // every entry of the chain is in range
 	s.mu.Lock()
-	for t := s.table.Load(); t != nil; t = t.next.Load() {
+	for t := d.tableOf(s); t != nil; t = t.next.Load() {
 		home, size := t.home(position), uint64(len(t.buckets))
 		entries = t.buckets[home].appendChain(entries, allKeys)
-		whole = whole && t.next.Load() == nil && (position == 0 || t.home(position-1<<d.shardBits) != home)
+		whole = whole && t.next.Load() == nil && (position == 0 || t.home(position-uint32(stride)) != home)
 		end = min(end, (uint64(home+1)<<32+size-1)/size)
 	}
 	s.mu.Unlock()
-	next := (shard<<32 + end + 1<<d.shardBits - 1) >> d.shardBits
+	next := (uint64(s.index)<<32 + end + stride - 1) / stride
 	if whole {
 		return entries, next
 	}
@@ -48,7 +48,7 @@ func (d *dict[K, V]) step(cursor uint64, entries []*entry[K, V]) ([]*entry[K, V]
 
 // steps takes up to limit steps, until it has appended want entries. It then reads them all, so
 // that their cache misses overlap: in hash order each is in a random place.
-func (d *dict[K, V]) steps(cursor uint64, want, limit int, entries []*entry[K, V]) ([]*entry[K, V], uint64) {
+func (d *dict) steps(cursor uint64, want, limit int, entries []*entry) ([]*entry, uint64) {
 	for ; cursor < endOfWalk && len(entries) < want && limit > 0; limit-- {
 		entries, cursor = d.step(cursor, entries)
 	}
@@ -59,10 +59,10 @@ func (d *dict[K, V]) steps(cursor uint64, want, limit int, entries []*entry[K, V
 }
 
 // walk yields what the dict holds, live or not. No lock is held meanwhile.
-func (c *Cache[K, V]) walk(yield func(*entry[K, V]) bool) {
-	var buffer [2 * walkBatch]*entry[K, V]
+func (c *Cache[K, V]) walk(yield func(*entry) bool) {
+	var buffer [2 * walkBatch]*entry
 	for cursor := uint64(0); cursor < endOfWalk; {
-		var batch []*entry[K, V]
+		var batch []*entry
 		batch, cursor = c.dict.steps(cursor, walkBatch, math.MaxInt, buffer[:0])
 		for _, e := range batch {
 			if !yield(e) {
@@ -73,9 +73,9 @@ func (c *Cache[K, V]) walk(yield func(*entry[K, V]) bool) {
 }
 
 // entries yields each key's live entry. It looks each up again, since the loop's body may have changed it.
-func (c *Cache[K, V]) entries(yield func(*entry[K, V]) bool) {
-	c.walk(func(e *entry[K, V]) bool {
-		e = c.lookup(e.hash, e.key)
+func (c *Cache[K, V]) entries(yield func(*entry) bool) {
+	c.walk(func(e *entry) bool {
+		e = c.lookup(e.hash, c.item(e).key)
 		return e == nil || yield(e)
 	})
 }
@@ -85,7 +85,7 @@ func (c *Cache[K, V]) entries(yield func(*entry[K, V]) bool) {
 // It does not count as a use of the entries.
 func (c *Cache[K, V]) All() iter.Seq2[K, V] {
 	return func(yield func(K, V) bool) {
-		c.entries(func(e *entry[K, V]) bool { return yield(e.key, c.valueOf(e)) })
+		c.entries(func(e *entry) bool { return yield(c.item(e).key, c.valueOf(e)) })
 	}
 }
 
@@ -96,11 +96,11 @@ func (c *Cache[K, V]) Scan(cursor uint64, count int) (keys []K, next uint64) {
 	if count <= 0 {
 		count = defaultScanCount
 	}
-	var buffer [2 * walkBatch]*entry[K, V]
+	var buffer [2 * walkBatch]*entry
 	batch, cursor := c.dict.steps(cursor, count, min(count, math.MaxInt/stepsPerKey)*stepsPerKey, buffer[:0])
 	for _, e := range batch {
 		if e, _ = c.check(e); e.present() {
-			keys = append(keys, e.key)
+			keys = append(keys, c.item(e).key)
 		}
 	}
 	if cursor >= endOfWalk {

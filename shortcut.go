@@ -2,8 +2,8 @@ package ember
 
 // A shortcut for the commonest write: Set, with at most a TTL for options, in a cache with no
 // listener and no need for extras. It takes store's three steps without the questions that only
-// other writes raise. When anything unusual turns up (an expired entry, a conflict, no room) it
-// leaves the key as it is, and Set goes through store.
+// other writes raise. When anything unusual turns up (an expired entry, another key with the same
+// hash, a conflict, no room) it leaves the key as it is, and Set goes through store.
 //
 // If the value is one word and the entry has no size or deadline, the word is replaced in place,
 // which saves the allocation. A published value is therefore read with valueOf, and a version of a
@@ -20,7 +20,7 @@ import (
 const noShortcut = 1
 
 // shortcutShape returns the shape that Set gives every entry under cfg, if the shortcut can make it.
-func (c *Cache[K, V]) shortcutShape(cfg *config) (shape uint32) {
+func (c *core) shortcutShape(cfg *config) (shape uint32) {
 	if cfg.closed || c.listener != nil || cfg.baseFlags != 0 || cfg.policy.ignoresReads() || cfg.idle > 0 || cfg.refreshAfter > 0 || cfg.jitter > 0 {
 		return noShortcut
 	}
@@ -33,106 +33,105 @@ func (c *Cache[K, V]) shortcutShape(cfg *config) (shape uint32) {
 	return shape
 }
 
-// onlyTTL reports whether opts are nothing or one valid TTL, which it returns.
-func onlyTTL(opts []SetOption) (ttl time.Duration, ok bool) {
+func (c *Cache[K, V]) set(key K, value V, opts []SetOption) error {
+	hash, cfg := c.hasher.Inline()(key), c.config.Load()
+	shape, ttl := cfg.shortcutShape, cfg.ttl
 	if len(opts) == 1 && opts[0].kind == ttlOption && opts[0].number > 0 {
-		return time.Duration(opts[0].number), true
+		shape, ttl = shape|flagDeadline, time.Duration(opts[0].number)
+	} else if len(opts) != 0 {
+		shape = noShortcut
 	}
-	return 0, len(opts) == 0
-}
+	if shape&noShortcut != 0 {
+		return c.setSlow(hash, key, value, nil, opts)
+	}
 
-// A sighting is what the shortcut saw of a key before it took the lock.
-type sighting[K comparable, V any] struct {
-	cfg   *config
-	shard *shard[K, V]
-	table *table[K, V]
-	old   *entry[K, V]
-	slot  *atomic.Pointer[entry[K, V]]
-}
+	old, at := c.dict.locate(hash, nil)
+	if old == nil && !c.hasher.Findable(key) || old != nil && (c.item(old).key != key || old.loadMeta()&shapeMask != shape) {
+		return c.setSlow(hash, key, value, nil, opts)
+	}
+	if old != nil && shape == 0 && c.word != notAWord && c.tryInPlace(hash, old, at, value, cfg) {
+		return nil
+	}
 
-// trySet reports whether it stored value. If not, it may return an entry that it has measured.
-func (c *Cache[K, V]) trySet(hash uint32, key K, value V, ttl time.Duration) (stored bool, weighed *entry[K, V], err error) {
-	seen := sighting[K, V]{cfg: c.config.Load(), shard: c.dict.shardOf(hash)}
-	shape := seen.cfg.shortcutShape
-	shard, _ := c.dict.split(hash) // not through seen.shard, whose cache line writers contend for
-	if seen.table = c.dict.tables[shard].Load(); seen.table == nil || shape == noShortcut {
-		return false, nil, nil
-	}
-	if ttl > 0 {
-		shape |= flagDeadline
-	} else {
-		ttl = seen.cfg.ttl
-	}
-	if seen.old, seen.slot = c.dict.findSlot(hash, key); seen.old == nil {
-		if !c.hasher.Findable(key) {
-			return false, nil, nil
-		}
-	} else if seen.old.loadMeta()&shapeMask != shape {
-		return false, nil, nil
-	} else if shape == 0 && c.word != notAWord && seen.table.next.Load() == nil {
-		seen.shard.mu.Lock()
-		if stored = c.stillHolds(&seen) && seen.slot.Load() == seen.old; stored {
-			c.storeWord(seen.old, value)
-			seen.shard.endFlight(key)
-		}
-		seen.shard.mu.Unlock()
-		if stored && !c.recency.isCurrent(seen.old.loadMeta()) {
-			c.touch(seen.old)
-		}
-		return stored, nil, nil
-	}
-	e := allocEntry[K, V](shape)
-	e.meta, e.hash, e.key, e.value = shape, hash, key, value
+	it := newItem(shape, hash, key, value)
 	if shape&flagSize != 0 {
-		size, err := c.meter.size(e, &noTerms)
+		size, err := c.meter.size(it, &noTerms)
 		if err != nil {
-			return false, nil, err
+			return err
 		}
-		e.setSize(size)
+		it.setSize(size)
 	}
-	return c.tryPublish(e, ttl, &seen), e, nil
+	if c.tryPublish(&it.entry, old, at, ttl, cfg) {
+		return nil
+	}
+	return c.setSlow(hash, key, value, &it.entry, opts)
 }
 
 var noTerms terms
 
-// stillHolds requires the shard's lock. The slots of a cleared table stay filled, so the table is checked too.
-func (c *Cache[K, V]) stillHolds(seen *sighting[K, V]) bool {
-	return seen.shard.table.Load() == seen.table && c.config.Load() == seen.cfg
+// tryInPlace gives e, which was found at a place, another one-word value. It declines during a
+// resize, which every write must advance.
+func (c *Cache[K, V]) tryInPlace(hash uint32, e *entry, at place, value V, cfg *config) bool {
+	s := c.dict.shardOf(hash)
+	s.mu.Lock()
+	if c.dict.tableFor(hash) != at.table || at.table.next.Load() != nil || at.entry() != e || c.config.Load() != cfg {
+		s.mu.Unlock()
+		return false
+	}
+	c.storeWord(e, value)
+	c.flightsOf(s).remove(c.item(e).key)
+	s.mu.Unlock()
+	if !c.recency.isCurrent(e.loadMeta()) {
+		c.touch(e)
+	}
+	return true
 }
 
-func (c *Cache[K, V]) tryPublish(e *entry[K, V], ttl time.Duration, seen *sighting[K, V]) (stored bool) {
-	cfg, s, old := seen.cfg, seen.shard, seen.old
-	o := operation[K, V]{cfg: cfg, now: clock.Past, replacing: old}
+// tryPublish gives e its deadline and room, and stores it as a new key or in the place where old was found.
+func (c *Cache[K, V]) tryPublish(e, old *entry, at place, ttl time.Duration, cfg *config) (stored bool) {
+	o := operation{cfg: cfg, now: clock.Past, replacing: old}
 	timed, need := ttl > 0, room{1, c.cost(e)}
-	if need.bytes > cfg.maxMemory-smallestTableCost {
+	if need.bytes > cfg.maxMemory-smallestTableCost || timed && !c.expiring.Load() {
 		return false
 	}
 	if timed {
-		*e.deadlineWord() = clock.Add(c.readClock(&o), ttl)
+		o.now = c.clock.Now()
+		*e.deadlineWord() = clock.Add(o.now, ttl)
 	}
-	if old != nil {
-		if need = (room{0, need.bytes - c.cost(old)}); old.timed() != timed || o.now >= old.deadline() {
-			return false
-		}
+	if old == nil {
+		stored = c.reserveNew(e, need, &o)
+	} else {
+		need = room{0, need.bytes - c.cost(old)}
+		stored = old.timed() == timed && o.now < old.deadline() && c.reserveReplacement(e, old, need, &o)
 	}
-	if timed && !c.expiring.Load() || !c.reserve(e, old, need, &o) {
+	if !stored {
 		c.settle(&o)
 		return false
 	}
 
+	s := c.dict.shardOf(e.hash)
 	s.mu.Lock()
-	if stored = c.stillHolds(seen); stored && old == nil {
-		if stored = c.dict.find(e.hash, e.key) == nil; stored {
-			c.add(s, e, timed)
-			s.charge(need, timed, &o)
+	t := c.dict.tableFor(e.hash)
+	switch {
+	case t == nil || c.config.Load() != cfg:
+		stored = false
+	case old == nil:
+		rival, _ := c.dict.locate(e.hash, nil)
+		if stored = rival == nil; stored {
+			c.dict.add(t, e, timed)
 		}
-	} else if stored = stored && seen.slot.Load() == old && o.now < old.deadline(); stored {
-		seen.slot.Store(e)
-		s.charge(need, timed, &o)
+	default:
+		// The slots of a cleared table stay filled, so the table is checked too.
+		if stored = (at.table == t || at.table == t.next.Load()) && at.entry() == old && o.now < old.deadline(); stored {
+			at.bucket.slots[at.slot].Store(e)
+		}
 	}
 	if stored {
-		s.endFlight(e.key)
-		c.afterWrite(s, &o)
+		s.charge(need, timed, &o)
+		c.flightsOf(s).remove(c.item(e).key)
+		if t.unsettled(s.count) {
+			c.resizeOnWrite(s, t, &o)
+		}
 	}
 	s.mu.Unlock()
 	c.budget.release(o.credit)
@@ -143,12 +142,12 @@ func (c *Cache[K, V]) tryPublish(e *entry[K, V], ttl time.Duration, seen *sighti
 }
 
 // A version is what a key held at some moment. Its entry is nil if it held nothing.
-type version[K comparable, V any] struct {
-	entry *entry[K, V]
+type version[V any] struct {
+	entry *entry
 	value V
 }
 
-func (c *Cache[K, V]) versionOf(e *entry[K, V]) (v version[K, V]) {
+func (c *Cache[K, V]) versionOf(e *entry) (v version[V]) {
 	if e != nil {
 		v.entry, v.value = e, c.valueOf(e)
 	}
@@ -156,6 +155,6 @@ func (c *Cache[K, V]) versionOf(e *entry[K, V]) (v version[K, V]) {
 }
 
 // isVersion reports whether e, which may be nil, is still v. The answer lasts while the shard's lock is held.
-func (c *Cache[K, V]) isVersion(e *entry[K, V], v *version[K, V]) bool {
-	return e == v.entry && (e == nil || c.word == notAWord || atomic.LoadUintptr(asWord(&e.value)) == *asWord(&v.value))
+func (c *Cache[K, V]) isVersion(e *entry, v *version[V]) bool {
+	return e == v.entry && (e == nil || c.word == notAWord || atomic.LoadUintptr(asWord(&c.item(e).value)) == *asWord(&v.value))
 }

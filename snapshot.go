@@ -81,7 +81,7 @@ func inFile(path string, err error) error {
 	return nil
 }
 
-// offset turns a clock reading into a snapshot's time, and reading turns it back.
+// offset turns a clock reading into a snapshot's time, and clockReading turns it back.
 func offset(reading, savedAt int64) time.Duration {
 	if reading == clock.Never {
 		return snapfile.Never
@@ -89,7 +89,7 @@ func offset(reading, savedAt int64) time.Duration {
 	return clock.Until(reading, savedAt)
 }
 
-func reading(offset time.Duration, savedAt int64) int64 {
+func clockReading(offset time.Duration, savedAt int64) int64 {
 	if offset == snapfile.Never {
 		return clock.Never
 	}

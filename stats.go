@@ -91,7 +91,7 @@ func (c *Cache[K, V]) Stats() Stats {
 	}
 	stats.OverLimitTime, stats.TotalOverLimitTime = c.overage.observe(c.budget.exceeds(cfg))
 	for i := range c.dict.shards {
-		c.dict.shards[i].addTo(&stats)
+		c.addShard(&c.dict.shards[i], &stats)
 	}
 	c.lazy.mu.Lock()
 	defer c.lazy.mu.Unlock()
@@ -99,18 +99,18 @@ func (c *Cache[K, V]) Stats() Stats {
 	return stats
 }
 
-func (s *shard[K, V]) addTo(stats *Stats) {
+func (c *core) addShard(s *shard, stats *Stats) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	stats.EntriesWithTTL += s.timed - s.absences
+	stats.EntriesWithTTL += s.timed - int(s.absences)
 	stats.EntryBytes += s.bytes
 	stats.Evicted += s.evicted
 	stats.Expired += s.expired
 	stats.Loads += s.loads
-	if t := s.table.Load(); t != nil && t.next.Load() != nil {
+	if t := c.dict.tableOf(s); t != nil && t.next.Load() != nil {
 		stats.RehashingShards++
-		stats.RehashBytes += t.cost
+		stats.RehashBytes += t.cost()
 		stats.RehashBuckets += len(t.buckets)
-		stats.RehashedBuckets += s.migrated
+		stats.RehashedBuckets += t.migrated
 	}
 }

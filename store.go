@@ -37,22 +37,22 @@ type write[K comparable, V any] struct {
 	requires requirement
 	mode     writeMode
 	absent   bool // it caches an ErrNotFound
-	seen     version[K, V]
+	seen     version[V]
 	terms    terms
 	flight   *flight[K, V] // the load that made the value, if any
 	restored *record[K, V] // the snapshot record that it comes from, if any
 
-	weighed *entry[K, V] // from an earlier attempt, so that a value is measured once
-	expired bool         // a result: the deadline had passed, so the key reads as missing
+	weighed *entry // from an earlier attempt, so that a value is measured once
+	expired bool   // a result: the deadline had passed, so the key reads as missing
 }
 
 // rewrite returns a write of e's own value, which holds only if e is unchanged.
-func (c *Cache[K, V]) rewrite(e *entry[K, V], mode writeMode) write[K, V] {
+func (c *Cache[K, V]) rewrite(e *entry, mode writeMode) write[K, V] {
 	seen := c.versionOf(e)
-	return write[K, V]{key: e.key, value: seen.value, hash: e.hash, requires: unchanged, seen: seen, mode: mode}
+	return write[K, V]{key: c.item(e).key, value: seen.value, hash: e.hash, requires: unchanged, seen: seen, mode: mode}
 }
 
-func (w *write[K, V]) allows(old *entry[K, V]) bool {
+func (w *write[K, V]) allows(old *entry) bool {
 	switch w.requires {
 	case absence:
 		return old == nil
@@ -87,12 +87,12 @@ func (c *Cache[K, V]) store(w *write[K, V]) (bool, error) {
 	}
 }
 
-func (c *Cache[K, V]) attempt(w *write[K, V], o *operation[K, V]) (outcome, error) {
+func (c *Cache[K, V]) attempt(w *write[K, V], o *operation) (outcome, error) {
 	if o.cfg.closed {
 		return declined, ErrClosed
 	}
 	// stored is what the dict holds for the key, and old is that if it is a live value.
-	stored := c.dict.find(w.hash, w.key)
+	stored := c.find(w.hash, w.key)
 	old := stored
 	if stored == nil {
 		if !c.hasher.Findable(w.key) {
@@ -121,60 +121,70 @@ func (c *Cache[K, V]) attempt(w *write[K, V], o *operation[K, V]) (outcome, erro
 		return c.commitExpired(w, stored, e, o), nil
 	}
 	cost := c.cost(e)
-	need := room{1, cost + tagsCost(tags, old.liveTags())}
+	need := room{1, cost + tagsCost(tags, old.tags())}
 	if need.bytes > o.cfg.maxMemory-smallestTableCost && (w.mode < retiming || cost > c.cost(old)) {
 		return declined, fmt.Errorf("%w (it needs %d bytes of %d)", ErrTooLarge, need.bytes+smallestTableCost, o.cfg.maxMemory)
 	}
 	if stored != nil {
 		need = room{0, need.bytes - c.cost(stored)}
 	}
-	if shard, _ := c.dict.split(w.hash); c.dict.tables[shard].Load() == nil {
+	if c.dict.tableFor(w.hash) == nil {
 		need.bytes += smallestTableCost
 	}
 	o.replacing, o.unobserved = stored, w.mode == remeasuring
-	if w.restored != nil {
-		if c.recency.needsTime(o.cfg) {
-			c.keepTime(o.cfg)
-		}
+	switch {
+	case w.restored != nil:
+		c.keepTime(o.cfg)
 		e.meta = o.cfg.withField(e.meta, c.restoredField(w.restored, o))
 		if !c.budget.cover(o.cfg, need, &o.credit) {
 			return declined, ErrOutOfMemory
 		}
-	} else if !c.reserve(e, old, need, o) {
+	case old == nil && !c.reserveNew(e, need, o), old != nil && !c.reserveReplacement(e, old, need, o):
 		c.settle(o)
 		return conflicted, c.confirmFull(o.cfg, need, w, stored)
 	}
 	return c.commit(w, stored, old, e, tags, o), nil
 }
 
-// reserve gives e, which replaces old unless that is nil, its field, and o credit for need.
-// It reports false if there is no room to be had.
-func (c *Cache[K, V]) reserve(e, old *entry[K, V], need room, o *operation[K, V]) bool {
-	cfg := o.cfg
-	var field uint32
-	if old != nil {
-		meta := old.loadMeta()
-		if field = cfg.field(meta); !o.unobserved && (!c.recency.isCurrent(meta) || cfg.policy.ignoresReads()) {
-			field = c.usedField(cfg, field, e.hash)
-		}
-	} else if c.recency.needsTime(cfg) {
-		c.keepTime(cfg)
-	}
+// reserveNew gives o credit for need, and e the field of a new key. It reports false if there is no room to be had.
+func (c *core) reserveNew(e *entry, need room, o *operation) bool {
 	// The clock comes first: should it panic, no credit is held.
-	if old == nil || need.bytes > 0 {
-		c.readClockIfNeeded(o)
+	c.keepTime(o.cfg)
+	c.readClockIfNeeded(o)
+	h := c.takeHand(o.cfg)
+	fits := c.makeRoom(h, need, o)
+	if fits {
+		var field uint32
+		if o.cfg.policy == Adaptive {
+			field = h.learner.Admit(e.hash, c.recency.now())
+		} else {
+			field = c.newField(o.cfg, o.now)
+		}
+		e.meta = o.cfg.withField(e.meta, field)
+		if h.inserts++; h.inserts >= h.insertBatch {
+			c.countInserts(h, o.cfg)
+		}
 	}
-	if old == nil || !c.budget.cover(cfg, need, &o.credit) {
-		h := c.takeHand(cfg)
-		fits := c.makeRoom(h, need, o)
-		if fits && old == nil {
-			field = c.admit(h, e.hash, o)
-		}
-		h.mu.Unlock()
-		if !fits {
-			return false
-		}
+	h.mu.Unlock()
+	return fits
+}
+
+// reserveReplacement is reserveNew for an entry that replaces a live one, and inherits its field.
+func (c *core) reserveReplacement(e, old *entry, need room, o *operation) bool {
+	cfg, meta := o.cfg, old.loadMeta()
+	field := cfg.field(meta)
+	if !o.unobserved && (!c.recency.isCurrent(meta) || cfg.policy.ignoresReads()) {
+		field = c.usedField(cfg, field, e.hash)
 	}
 	e.meta = cfg.withField(e.meta, field)
-	return true
+	if need.bytes <= 0 {
+		return true
+	}
+	if c.readClockIfNeeded(o); c.budget.cover(cfg, need, &o.credit) {
+		return true
+	}
+	h := c.takeHand(cfg)
+	fits := c.makeRoom(h, need, o)
+	h.mu.Unlock()
+	return fits
 }

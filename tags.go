@@ -251,7 +251,7 @@ func (x *tagIndex) unlist(link *tagLink) (freed int64) {
 
 func (s *tagStripe) forget(t *tag) {
 	delete(s.byName, t.name)
-	if s.peak > smallMap && len(s.byName) <= s.peak/4 { // maps never shrink by themselves
+	if s.peak > smallMapLimit && len(s.byName) <= s.peak/4 { // maps never shrink by themselves
 		smaller := make(map[string]*tag, len(s.byName))
 		maps.Copy(smaller, s.byName)
 		s.byName, s.peak = smaller, len(smaller)
@@ -298,7 +298,7 @@ func (c *Cache[K, V]) DeleteTag(name string) (removed int) {
 	for link := t.firstLink(); link != nil; link = t.firstLink() {
 		s := c.dict.shardOf(link.hash)
 		s.mu.Lock()
-		e, at := c.dict.locate(link.hash, func(e *entry[K, V]) bool { return findTag(e.tags(), name) == t })
+		e, at := c.dict.locate(link.hash, func(e *entry) bool { return findTag(e.tags(), name) == t })
 		if e == nil {
 			o.credit.bytes += c.tags.unlist(link) // its entry is in a cleared table, or just left
 		} else {

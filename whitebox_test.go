@@ -5,7 +5,7 @@ func (c *Cache[K, V]) Flights() (n int) {
 	for i := range c.dict.shards {
 		s := &c.dict.shards[i]
 		s.mu.Lock()
-		n += len(s.flights)
+		n += len(c.flightsOf(s).byKey)
 		s.mu.Unlock()
 	}
 	return n

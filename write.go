@@ -10,19 +10,10 @@ import (
 // If it returns nil the value is visible at once. If it returns an error, key is as it was and the
 // caller still owns value.
 func (c *Cache[K, V]) Set(key K, value V, opts ...SetOption) error {
-	hash := c.hasher.Hash(key)
-	ttl, plain := onlyTTL(opts)
-	if !plain {
-		return c.setSlow(hash, key, value, nil, opts)
-	}
-	stored, weighed, err := c.trySet(hash, key, value, ttl)
-	if stored || err != nil {
-		return err
-	}
-	return c.setSlow(hash, key, value, weighed, opts)
+	return c.set(key, value, opts)
 }
 
-func (c *Cache[K, V]) setSlow(hash uint32, key K, value V, weighed *entry[K, V], opts []SetOption) error {
+func (c *Cache[K, V]) setSlow(hash uint32, key K, value V, weighed *entry, opts []SetOption) error {
 	_, err := c.put(&write[K, V]{key: key, value: value, hash: hash, weighed: weighed}, opts)
 	return err
 }

@@ -12,9 +12,11 @@ import "math/bits"
 // StampBits is the width of the stamp, the low part of a field.
 const StampBits = 16
 
+// TicksPerTurnover is how often the clock ticks in as many inserts as the cache has entries.
+const TicksPerTurnover = 32
+
 const (
-	stampMask        = 1<<StampBits - 1
-	ticksPerTurnover = 32
+	stampMask = 1<<StampBits - 1
 
 	unread  = 0 // not used since it was inserted
 	echoed  = 1 // used again only within the tick of its insertion, which says little about later
@@ -31,7 +33,7 @@ const (
 )
 
 // TickLength returns how many inserts make one tick in a cache that holds that many entries when it is full.
-func TickLength(entries int) int { return max(1, entries/ticksPerTurnover) }
+func TickLength(entries int) int { return max(1, entries/TicksPerTurnover) }
 
 // Uses returns the use count that a field records. It is approximate, and stops at 6.
 func Uses(field uint32) int {

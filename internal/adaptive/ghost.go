@@ -1,5 +1,7 @@
 package adaptive
 
+import "math/bits"
+
 // A ghost is what the history keeps of an evicted key, in 21 bits: a fingerprint of 8, the class, and the low 10 of the
 // stamp. No fingerprint is zero, so the zero ghost is an empty slot. About 1% of new keys match a stranger's ghost.
 type ghost uint32
@@ -14,6 +16,7 @@ const (
 
 	fingerprintBits = 8
 	fingerprintMask = 1<<fingerprintBits - 1
+	identityMask    = 1<<ghostStampShift - 1 // the fingerprint and the class
 	ghostStampShift = fingerprintBits + 3
 	ghostStampMask  = 1<<(ghostBits-ghostStampShift) - 1
 
@@ -40,35 +43,39 @@ func (g ghost) age(now uint32) uint32 {
 // ageing is how fast a ghost of each class loses its claim to a slot: the more uses, the more there is to forget.
 var ageing = [classes]uint32{64, 64, 16, 9, 6, 5, 4, 3}
 
-// weakness is highest for the ghost that should be replaced first.
+// weakness is highest for the ghost that should be replaced first. No branch depends on it.
 func (g ghost) weakness(now uint32) uint32 {
-	age := g.age(now)
-	weakness := (age + ticksPerTurnover) * ageing[g.class()]
-	if age >= staleGhost {
-		weakness = 1 << 20
-	}
-	if g == 0 {
-		weakness = 1 << 21
-	}
-	return weakness
+	age := (now - uint32(g)>>ghostStampShift + ghostSlack) & ghostStampMask // too high by the slack
+	stale := (age + ghostStampMask + 1 - staleGhost - ghostSlack) &^ ghostStampMask
+	return (age+TicksPerTurnover-ghostSlack)*ageing[g.class()] | stale<<10 | uint32(g-1)>>31<<21
 }
 
-func (s ghostSet) at(way uint32) ghost { return ghost(s>>(way*ghostBits%64)) & ghostMask }
+// A way is the position of a ghost's first bit in its set.
+type way uint32
 
-func (s ghostSet) with(way uint32, g ghost) ghostSet {
-	return s ^ ghostSet(s.at(way)^g)<<(way*ghostBits%64)
+func (w way) next() way {
+	if w += ghostBits; w == ways*ghostBits {
+		return 0
+	}
+	return w
 }
 
-func (s ghostSet) find(hash uint32) (way uint32, found bool) {
-	for way := range uint32(ways) {
-		if s.at(way)&fingerprintMask == fingerprint(hash) {
-			return way, true
-		}
-	}
-	return 0, false
+func (s ghostSet) at(w way) ghost { return ghost(s>>(w%64)) & ghostMask }
+
+func (s ghostSet) with(w way, g ghost) ghostSet {
+	return s&^(ghostMask<<(w%64)) | ghostSet(g)<<(w%64)
+}
+
+// find returns the first ghost that equals g in the bits of mask, which are below the stamp. It compares all ways at once.
+func (s ghostSet) find(g, mask ghost) (w way, found bool) {
+	const ones = 1 | 1<<ghostBits | 1<<(2*ghostBits)
+	const borrows = ones << ghostStampShift
+	equal := (borrows - (s^ghostSet(g)*ones)&(ghostSet(mask)*ones)) & borrows
+	return way(bits.TrailingZeros64(uint64(equal)) - ghostStampShift), equal != 0
 }
 
 // weakest carries the way in the low bits of the weakness, so that no branch depends on the comparison.
-func (s ghostSet) weakest(now uint32) (way uint32) {
-	return max(s.at(0).weakness(now)<<2, s.at(1).weakness(now)<<2|1, s.at(2).weakness(now)<<2|2) & 3
+func (s ghostSet) weakest(now uint32) way {
+	const second, third = ghostBits, 2 * ghostBits
+	return way(max(s.at(0).weakness(now)<<6, s.at(second).weakness(now)<<6|second, s.at(third).weakness(now)<<6|third) % 64)
 }

@@ -8,6 +8,7 @@ package adaptive
 type Hand struct {
 	model     *Model
 	newcomers newcomers
+	sampled   way // of the last ghost that was sampled
 
 	inserts, evictions uint32 // since the last merge
 	mergeAfter         uint32 // evictions; zero before the first
@@ -41,11 +42,13 @@ func (h *Hand) Admit(hash, now uint32) uint32 {
 		return Field(0, now)
 	}
 	ghosts := ghostSet(set.Load())
-	way, found := ghosts.find(hash)
-	// The key's own ghost would be no fair sample.
-	sample := h.inserts % ways
-	if found {
-		sample = (way + 1 + h.inserts&1) % ways
+	way, found := ghosts.find(fingerprint(hash), fingerprintMask)
+	h.sampled = h.sampled.next()
+	sample := h.sampled
+	if found && sample == way { // the key's own ghost would be no fair sample
+		if sample = sample.next(); h.inserts&1 != 0 {
+			sample = sample.next()
+		}
 	}
 	if g := ghosts.at(sample); g != 0 {
 		h.counts[cellOf(g.class(), g.age(now))].ghosts++

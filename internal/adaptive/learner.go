@@ -44,7 +44,7 @@ const (
 
 // hopedRate is two hits a turnover for an unread entry, and more for each use.
 func hopedRate(class int) float32 {
-	return 2 * float32(1+8*max(0, class-echoed)) / ticksPerTurnover
+	return 2 * float32(1+8*max(0, class-echoed)) / TicksPerTurnover
 }
 
 type learner struct {

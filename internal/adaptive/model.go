@@ -66,8 +66,8 @@ func (m *Model) Missed(hash, now uint32) {
 		return
 	}
 	ghosts := ghostSet(set.Load())
-	way, found := ghosts.find(hash)
-	if !found || ghosts.at(way).class() != unread {
+	way, found := ghosts.find(unread<<fingerprintBits|fingerprint(hash), identityMask)
+	if !found {
 		return
 	}
 	if age := ghosts.at(way).age(now); age > 0 {
@@ -97,7 +97,7 @@ func (m *Model) score(cell, age uint32) float32 {
 // PerByte weighs a score by the entry's size. An entry that is expected to earn two hits a turnover or more stays above all
 // that are not: its field shows at most one hit a tick however hot it is, and evicting it would free its room only briefly.
 func PerByte(score float32, bytes int64) float32 {
-	const hot = 2.0 / ticksPerTurnover
+	const hot = 2.0 / TicksPerTurnover
 	if score >= hot {
 		score *= 1 << 64
 	}

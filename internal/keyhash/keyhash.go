@@ -17,7 +17,9 @@ type method uint8
 
 const (
 	byRuntime method = iota // the runtime's own hash, which cannot be given a chosen seed
-	byWord                  // an integer, mixed inline
+	byWord                  // an integer
+	byText                  // a string
+	byMemory                // a struct or array whose bytes are its value
 	byParts                 // reproducible: each field in turn
 	byNothing               // every key collides
 )
@@ -26,9 +28,8 @@ const (
 type Hasher[K comparable] struct {
 	method    method
 	irregular bool // some values are not equal to themselves
-	secret    [2]uint64
-	seed      maphash.Seed
-	parts     []part
+	mixer
+	parts []part
 }
 
 // A part is a field or element of a key that has no fields itself.
@@ -53,11 +54,18 @@ func Colliding[K comparable]() Hasher[K] {
 
 func newHasher[K comparable](seed uint64, reproducible bool) Hasher[K] {
 	source := rand.NewPCG(seed, seed)
-	h := Hasher[K]{seed: maphash.MakeSeed(), secret: [2]uint64{source.Uint64(), source.Uint64()}}
+	h := Hasher[K]{mixer: mixer{seed: maphash.MakeSeed()}}
+	for i := range h.secret {
+		h.secret[i] = source.Uint64()
+	}
 	t := reflect.TypeFor[K]()
 	parts := appendParts(nil, t, 0)
+	var plainBytes uintptr // in parts that are equal exactly if their bytes are
 	for _, p := range parts {
 		switch p.kind {
+		default:
+			plainBytes += p.size
+		case reflect.String:
 		case reflect.Float32, reflect.Float64:
 			h.irregular = true
 		case reflect.Interface:
@@ -71,6 +79,10 @@ func newHasher[K comparable](seed uint64, reproducible bool) Hasher[K] {
 		h.method = byWord
 	case reproducible:
 		h.method, h.parts = byParts, parts
+	case t.Kind() == reflect.String:
+		h.method = byText
+	case plainBytes == t.Size():
+		h.method = byMemory
 	}
 	return h
 }
@@ -106,27 +118,45 @@ func (h *Hasher[K]) Findable(key K) bool {
 	return !h.irregular || key == same
 }
 
-// IsWord reports whether Word may be used in place of Hash.
-func (h *Hasher[K]) IsWord() bool { return h.method == byWord }
+// Hash returns the hash of key. Like a map, it panics if key holds an unhashable value.
+func (h *Hasher[K]) Hash(key K) uint32 { return h.Inline()(key) }
 
-// Word is Hash for an integer key. It is separate so that it can be inlined.
-func (h *Hasher[K]) Word(key K) uint32 {
-	word := uint64(*(*uint32)(unsafe.Pointer(&key)))
-	if unsafe.Sizeof(key) == 8 {
-		word = *(*uint64)(unsafe.Pointer(&key))
+// Inline returns Hash, for hot paths: the compiler inlines a function literal that is called once,
+// far beyond its limit for a method. Tests of K's size are decided at compile time.
+//
+// This code is compiled in the package that chooses K, where helpers of this package would not be inlined.
+func (h *Hasher[K]) Inline() func(K) uint32 {
+	return func(key K) uint32 {
+		var first, last uint64
+		switch size := unsafe.Sizeof(key); {
+		case size == 8 && h.method == byWord:
+			first = *(*uint64)(unsafe.Pointer(&key))
+			last = first
+		case size == 4 && h.method == byWord:
+			first = uint64(*(*uint32)(unsafe.Pointer(&key)))
+			last = first
+		case size == unsafe.Sizeof("") && h.method == byText:
+			return h.text(*(*string)(unsafe.Pointer(&key)))
+		case size > 8 && size <= 16 && unsafe.Alignof(key) >= 4 && h.method == byMemory:
+			// The fields were just stored one by one, and a load that spans two would wait for all earlier cache misses.
+			stored := key
+			head, tail := (*[2]uint32)(unsafe.Pointer(&stored)), (*[2]uint32)(unsafe.Add(unsafe.Pointer(&stored), size-8))
+			first, last = uint64(head[0])+uint64(head[1])<<32, uint64(tail[0])+uint64(tail[1])<<32
+		default:
+			return h.hashSlow(key)
+		}
+		hi, lo := bits.Mul64(first^h.secret[0], last^h.secret[1])
+		hi, lo = bits.Mul64(hi^lo, scrambler)
+		return uint32(hi ^ lo)
 	}
-	// One multiplication leaves runs of integers in a lattice; the second breaks it up.
-	hi, lo := bits.Mul64(word^h.secret[0], word^h.secret[1])
-	return uint32((hi ^ lo) * 0x9e3779b97f4a7c15 >> 32)
 }
 
-// Hash returns the hash of key. Like a map, it panics if key holds an unhashable value.
-func (h *Hasher[K]) Hash(key K) uint32 {
+func (h *Hasher[K]) hashSlow(key K) uint32 {
 	switch h.method {
 	case byRuntime:
 		return uint32(maphash.Comparable(h.seed, key))
-	case byWord:
-		return h.Word(key)
+	case byMemory:
+		return h.text(unsafe.String((*byte)(unsafe.Pointer(&key)), unsafe.Sizeof(key)))
 	case byParts:
 		return hashParts(unsafe.Pointer(&key), h.parts, h.secret[0])
 	}

@@ -1,18 +1,20 @@
 package keyhash
 
 import (
+	"encoding/binary"
 	"fmt"
 	"math"
 	"strconv"
 	"strings"
 	"testing"
+	"unsafe"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 )
 
 // requireUniform checks each group of bits that the dict uses on its own: the top ones for the
-// shard and the bucket, and the low byte for the mark.
+// shard and the bucket, and the low byte for the mark and the fingerprint.
 func requireUniform[K comparable](t *testing.T, h Hasher[K], key func(i int) K) {
 	t.Helper()
 	const keys = 1 << 14
@@ -54,6 +56,14 @@ func TestStringsAndStructsSpreadEvenly(t *testing.T) {
 		requireUniform(t, h, strconv.Itoa)
 		requireUniform(t, h, func(i int) string { return padding + strconv.Itoa(i) + padding })
 	}
+	for size := 4; size <= 33; size++ {
+		for _, at := range []int{0, size / 2, size - 2} {
+			requireUniform(t, newHasher[string](uint64(size), false), func(i int) string {
+				return padding[:at] + string([]byte{byte(i), byte(i >> 8)}) + padding[:size-at-2]
+			})
+		}
+	}
+	requireUniform(t, newHasher[[16]byte](1, false), func(i int) [16]byte { return [16]byte{7: byte(i), 15: byte(i >> 8)} })
 	for _, h := range []Hasher[[2]int]{Random[[2]int](), Seeded[[2]int](1)} {
 		requireUniform(t, h, func(i int) [2]int { return [2]int{i / 128, i % 128} })
 	}
@@ -96,7 +106,7 @@ func hashOf[K comparable](h Hasher[K], key K) uint32 { return h.Hash(key) }
 
 // The constants show that nothing of the process or the platform's word size gets in.
 func TestSeededHashesAreTheSameInEveryProcess(t *testing.T) {
-	assert.Equal(t, []uint32{0x2c796e3e, 0x2c796e3e, 0x2eda873a, 0xe8287622}, []uint32{
+	assert.Equal(t, []uint32{0x33298771, 0x33298771, 0x2eda873a, 0xe8287622}, []uint32{
 		hashOf(Seeded[int64](1), 42), hashOf(Seeded[int](1), 42), hashOf(Seeded[string](1), "key"), hashOf(Seeded[float64](1), 1.5),
 	})
 }
@@ -112,14 +122,68 @@ func TestHashersDiffer(t *testing.T) {
 	assert.Greater(t, len(texts), 2)
 }
 
-func TestWordIsHashForWideIntegersOnly(t *testing.T) {
-	type id int32
-	wide, narrow, colliding := Random[id](), Random[int16](), Colliding[int]()
-	require.True(t, wide.IsWord())
-	assert.Equal(t, wide.Hash(-7), wide.Word(-7))
-	assert.False(t, narrow.IsWord(), "Word would read past the key")
-	assert.False(t, colliding.IsWord())
-	assert.Equal(t, colliding.Hash(1), colliding.Hash(2))
+// requireEveryBitCounts flips each bit of a key's bytes in turn.
+func requireEveryBitCounts[K comparable](t *testing.T, size int, keyOf func([]byte) K) {
+	t.Helper()
+	h, bytes := Random[K](), make([]byte, size)
+	unflipped, same := h.Hash(keyOf(bytes)), 0
+	for bit := range 8 * size {
+		bytes[bit/8] ^= 1 << (bit % 8)
+		if h.Hash(keyOf(bytes)) == unflipped {
+			same++
+		}
+		bytes[bit/8] = 0
+	}
+	require.Zero(t, same, "%T of %d bytes", *new(K), size)
+	require.Equal(t, unflipped, h.Hash(keyOf(make([]byte, size))))
+}
+
+func decoded[K comparable](bytes []byte) (key K) {
+	if _, err := binary.Decode(bytes, binary.LittleEndian, &key); err != nil {
+		panic(err)
+	}
+	return key
+}
+
+func TestEveryBitOfAKeyCounts(t *testing.T) {
+	for size := range 70 {
+		requireEveryBitCounts(t, size, func(bytes []byte) string { return string(bytes) })
+	}
+	requireEveryBitCounts(t, 2, decoded[int16])
+	requireEveryBitCounts(t, 4, decoded[int32])
+	requireEveryBitCounts(t, 8, decoded[uint64])
+	requireEveryBitCounts(t, 8, decoded[[2]uint32])
+	requireEveryBitCounts(t, 12, decoded[[3]uint32])
+	requireEveryBitCounts(t, 16, decoded[[16]byte])
+	requireEveryBitCounts(t, 16, decoded[struct {
+		A, B uint32
+		C    int64
+	}])
+	requireEveryBitCounts(t, 24, decoded[[3]int64])
+	requireEveryBitCounts(t, 40, decoded[[5]int64])
+}
+
+func TestLengthCounts(t *testing.T) {
+	h, seen := Random[string](), map[uint32]bool{}
+	for size := range 64 {
+		seen[h.Hash(strings.Repeat("a", size))] = true
+	}
+	assert.Greater(t, len(seen), 62)
+}
+
+func TestPaddingDoesNotCount(t *testing.T) {
+	type padded struct {
+		small uint8
+		large uint32
+		_     uint32
+	}
+	var clean, dirty padded
+	for _, i := range []int{1, 8} {
+		(*[12]byte)(unsafe.Pointer(&dirty))[i] = 0xff
+	}
+	h := Random[padded]()
+	assert.Equal(t, byRuntime, h.method)
+	assert.Equal(t, h.Hash(clean), h.Hash(dirty))
 }
 
 func TestOddKeys(t *testing.T) {
@@ -134,6 +198,8 @@ func TestOddKeys(t *testing.T) {
 }
 
 func TestHashAllocatesNothing(t *testing.T) {
+	long := Random[[5]int]()
+	assert.Zero(t, testing.AllocsPerRun(10, func() { long.Hash([5]int{1}) }))
 	for _, h := range []Hasher[composite]{Random[composite](), Seeded[composite](1)} {
 		assert.Zero(t, testing.AllocsPerRun(10, func() { h.Hash(composite{name: "name"}) }))
 	}
