@@ -240,8 +240,12 @@ func TestEvictionRechecksAPooledCandidate(t *testing.T) {
 				setSpan(t, c, key, key+1, TTL(time.Duration(1+key)*time.Hour))
 			}
 			require.Zero(t, countSpan(c, 0, 1))
-			pooled := &c.hands.all[0].Load().pool
-			require.Equal(t, c.hasher.Hash(next), pooled.at(pooled.len-1).hash)
+			pooled := c.hands.all[0].Load().pool
+			best := pooled.pop()
+			if best.hash == c.hasher.Hash(0) { // a lap ends in the shard where it began, and may sample a key twice
+				best = pooled.pop()
+			}
+			require.Equal(t, c.hasher.Hash(next), best.hash)
 
 			test.change(c)
 			setSpan(t, c, -1, 0)
@@ -267,8 +271,9 @@ func TestEvictionDrawsItsNumberOfSamplesOnAverage(t *testing.T) {
 			}
 			require.Equal(t, keys, ahead())
 			require.NoError(t, c.Configure(WithMaxEntries(keys-evictions)))
-			// The last chain is read whole, and a resize may move a few entries past the hand.
-			assert.InDelta(t, samples*evictions, keys-ahead(), float64(2*bucketSlots+samples/2))
+			// Samples are drawn ahead in batches, and a resize may move a few entries past the hand.
+			assert.Less(t, -h.owed, maxDrawn)
+			assert.InDelta(t, samples*evictions-h.owed, keys-ahead(), float64(2*bucketSlots+samples/2))
 		})
 	}
 }
