@@ -71,7 +71,7 @@ func (c *core) offerNewcomer(h *hand, o *operation) {
 	var found [adaptive.NewcomerBatch]*entry
 	n := 0
 	for _, hash := range hashes {
-		if found[n], _ = c.dict.locate(hash, nil); found[n] != nil && found[n] != o.replacing {
+		if found[n], _ = c.dict.first(hash); found[n] != nil && found[n] != o.replacing {
 			n++
 		}
 	}

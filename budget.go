@@ -123,6 +123,9 @@ func (c *core) makeRoom(h *hand, need room, o *operation) bool {
 		if !c.evictOne(h, o) {
 			return c.budget.coverUpTo(room{o.cfg.maxEntries, o.cfg.maxMemory}, need, &o.credit)
 		}
+		if o.credit.entries >= need.entries && o.credit.bytes >= need.bytes {
+			break
+		}
 	}
 	if wanted := c.budget.wanted.Load(); wanted != 0 {
 		c.gatherRoom(h, need, wanted, o)

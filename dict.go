@@ -133,7 +133,7 @@ type place struct {
 
 func (p place) entry() *entry { return p.bucket.slots[p.slot].Load() }
 
-// locate returns the first entry with this hash that accept agrees to, if it is not nil, and its place. It takes no lock.
+// locate returns the first entry with this hash that accept agrees to, and its place. It takes no lock.
 func (d *dict) locate(hash uint32, accept func(*entry) bool) (*entry, place) {
 	for t := d.tableFor(hash); t != nil; t = t.next.Load() {
 		home := t.home(d.position(hash))
@@ -141,7 +141,7 @@ func (d *dict) locate(hash uint32, accept func(*entry) bool) (*entry, place) {
 			control := b.control.Load()
 			for m := matches(control, hash); m != 0; m &= m - 1 {
 				slot := firstSlot(m)
-				if e := b.slots[slot].Load(); e != nil && e.hash == hash && (accept == nil || accept(e)) {
+				if e := b.slots[slot].Load(); e != nil && e.hash == hash && accept(e) {
 					return e, place{t, b, home, slot}
 				}
 			}
@@ -151,6 +151,23 @@ func (d *dict) locate(hash uint32, accept func(*entry) bool) (*entry, place) {
 		}
 	}
 	return nil, place{}
+}
+
+// first is locate for any entry with this hash. Most calls are decided by the first bucket, at half the cost.
+func (d *dict) first(hash uint32) (*entry, place) {
+	if t := d.tableFor(hash); t != nil {
+		home := t.home(d.position(hash))
+		b := &t.buckets[home]
+		control := b.control.Load()
+		if m := matches(control, hash); m != 0 {
+			if e := b.slots[firstSlot(m)].Load(); e != nil && e.hash == hash {
+				return e, place{t, b, home, firstSlot(m)}
+			}
+		} else if control&overflowed == 0 && t.next.Load() == nil {
+			return nil, place{}
+		}
+	}
+	return d.locate(hash, func(*entry) bool { return true })
 }
 
 // placeOf reports where e is, if it is still in the dict.

@@ -168,9 +168,13 @@ func (c *core) evictCandidate(h *hand, victim candidate, o *operation) bool {
 	cfg := o.cfg
 	s := c.dict.shardOf(victim.hash)
 	s.mu.Lock()
-	e, at := c.dict.locate(victim.hash, func(e *entry) bool {
+	named := func(e *entry) bool {
 		return witness(e, victim.score, cfg) == victim.witness && e != o.replacing && (cfg.policy.class() == allKeys || e.timed())
-	})
+	}
+	e, at := c.dict.first(victim.hash)
+	if e != nil && !named(e) {
+		e, at = c.dict.locate(victim.hash, named)
+	}
 	cause := Evicted
 	if e != nil && e.expire(o.now) {
 		cause = Expired

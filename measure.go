@@ -18,6 +18,7 @@ type meter[K comparable, V any] struct {
 	keys         *sizeof.Sizer[K]
 	values       *sizeof.Sizer[V]
 	custom       func(K, V) int64
+	fixedKeys    bool
 	statesEffort bool // a value may have a FreeEffort method
 	byReference  bool // two values may be the same object
 }
@@ -26,6 +27,7 @@ func newMeter[K comparable, V any](custom func(K, V) int64) meter[K, V] {
 	t, method := reflect.TypeFor[V](), reflect.TypeFor[effortful]()
 	return meter[K, V]{
 		keys: sizeof.For[K](), values: sizeof.For[V](), custom: custom,
+		fixedKeys:    sizeof.For[K]().Fixed(),
 		statesEffort: t.Kind() == reflect.Interface || t.Implements(method) || reflect.PointerTo(t).Implements(method),
 		byReference:  t.Kind() == reflect.Interface || isReference(t.Kind()),
 	}
@@ -33,7 +35,7 @@ func newMeter[K comparable, V any](custom func(K, V) int64) meter[K, V] {
 
 // needed reports whether entries can differ in size.
 func (m *meter[K, V]) needed() bool {
-	return m.custom != nil || !m.keys.Fixed() || !m.values.Fixed()
+	return m.custom != nil || !m.fixedKeys || !m.values.Fixed()
 }
 
 // size returns the bytes that e's key and value refer to.
@@ -50,9 +52,12 @@ func (m *meter[K, V]) size(e *item[K, V], t *terms) (int64, error) {
 		}
 		return min(size, maxSize), nil
 	}
-	keySize, err := m.keys.Heap(&e.key)
-	if err != nil {
-		return 0, err
+	var keySize int64
+	if !m.fixedKeys {
+		var err error
+		if keySize, err = m.keys.Heap(&e.key); err != nil {
+			return 0, err
+		}
 	}
 	valueSize, err := m.values.Heap(&e.value)
 	return min(keySize, maxSize) + min(valueSize, maxSize), err

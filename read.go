@@ -80,6 +80,9 @@ func (c *Cache[K, V]) find(hash uint32, key K) *entry {
 
 // locate is find that also returns the entry's place.
 func (c *Cache[K, V]) locate(hash uint32, key K) (*entry, place) {
+	if e, at := c.dict.first(hash); e == nil || c.item(e).key == key {
+		return e, at
+	}
 	return c.dict.locate(hash, func(e *entry) bool { return c.item(e).key == key })
 }
 

@@ -20,7 +20,7 @@ import (
 const (
 	// Loads, in entries per bucket.
 	growLoad        = 5
-	pressingLoad    = 8 // Redis's 1.618 times growLoad: growth now evicts if it must
+	pressingLoad    = 6 // growth now evicts if it must: beyond this, overflow buckets cost more than entries are charged
 	shrinkLoad      = 1
 	tightShrinkLoad = 2 // above a lowered limit
 

@@ -45,7 +45,7 @@ func (c *Cache[K, V]) set(key K, value V, opts []SetOption) error {
 		return c.setSlow(hash, key, value, nil, opts)
 	}
 
-	old, at := c.dict.locate(hash, nil)
+	old, at := c.dict.first(hash)
 	if old == nil && !c.hasher.Findable(key) || old != nil && (c.item(old).key != key || old.loadMeta()&shapeMask != shape) {
 		return c.setSlow(hash, key, value, nil, opts)
 	}
@@ -116,7 +116,7 @@ func (c *Cache[K, V]) tryPublish(e, old *entry, at place, ttl time.Duration, cfg
 	case t == nil || c.config.Load() != cfg:
 		stored = false
 	case old == nil:
-		rival, _ := c.dict.locate(e.hash, nil)
+		rival, _ := c.dict.first(e.hash)
 		if stored = rival == nil; stored {
 			c.dict.add(t, e, timed)
 		}
