@@ -66,14 +66,10 @@ func (c *core) usedField(cfg *config, field, hash uint32) uint32 {
 		return minute<<8 | incremented(cfg.decayed(field, minute), cfg.logFactor, c.random(cfg))
 	}
 	c.keepTime(cfg)
-	tick := c.recency.now()
-	switch {
-	case cfg.policy != Adaptive:
-		return tick & fieldMask
-	case (field^tick)&adaptiveStampMask == 0:
-		return field
+	if cfg.policy == Adaptive {
+		return c.model.Hit(field, c.recency.now(), hash)
 	}
-	return c.model.Hit(field, tick, hash)
+	return c.recency.now() & fieldMask
 }
 
 // touch records a read of e.
@@ -95,17 +91,33 @@ func (cfg *config) withField(meta, field uint32) uint32 {
 	return meta&^(formatMask|fieldMask) | uint32(cfg.format) | field&fieldMask
 }
 
-// usage returns what e's field says of its idle time and frequency.
-func (c *core) usage(cfg *config, e *entry, now int64) (idle time.Duration, frequency int) {
+// A standing is what eviction knows of an entry, in terms that every policy can use.
+type standing struct {
+	uses int64  // 0 for a new entry; under LFU, decay takes it below
+	age  uint64 // since the last use: in ticks of the recency clock, or under LFU in seconds
+}
+
+// standingOf reads e's field before the clock, so that the field is not from the future.
+func (c *core) standingOf(e *entry, cfg *config) standing {
 	field := cfg.field(e.loadMeta())
 	switch cfg.format {
 	case frequencyField:
-		minute := minuteOf(now)
-		return time.Duration(idleMinutes(field, minute)) * time.Minute, int(cfg.decayed(field, minute))
+		minute := minuteOf(c.clock.Now())
+		return standing{int64(cfg.decayed(field, minute)) - initialFrequency, 60 * uint64(idleMinutes(field, minute))}
 	case adaptiveField:
-		return c.recency.timeSince(adaptive.Stamp(field), adaptiveStampMask, now), adaptive.Uses(field)
+		return standing{int64(adaptive.Uses(field)), uint64(adaptive.Age(field, c.recency.now()))}
 	}
-	return c.recency.timeSince(field, fieldMask, now), 0
+	return standing{age: uint64((c.recency.now() - field) & fieldMask)}
+}
+
+// usage returns what e's field says of its idle time and frequency.
+func (c *core) usage(e *entry, now int64) (idle time.Duration, frequency int) {
+	cfg := c.config.Load()
+	s := c.standingOf(e, cfg)
+	if cfg.format == frequencyField {
+		return time.Duration(s.age) * time.Second, int(s.frequency())
+	}
+	return c.recency.timeSince(s.age, now), int(s.uses)
 }
 
 func minuteOf(now int64) uint32 {

@@ -25,12 +25,6 @@ type record[K comparable, V any] struct {
 	standing
 }
 
-// A standing is what eviction knows of an entry, in terms that every policy can use.
-type standing struct {
-	uses int64  // 0 for a new entry; under LFU, decay takes it below
-	age  uint64 // since the last use: in ticks of the recency clock, or under LFU in seconds
-}
-
 // eachRecord visits every live entry, reusing one record, until an error. Resizing is avoided meanwhile.
 func (c *Cache[K, V]) eachRecord(references func([]*byte, *K, *V) []*byte, visit func(*record[K, V]) error) error {
 	c.snapshots.Add(1)
@@ -77,26 +71,12 @@ func (c *Cache[K, V]) visitRecord(e *entry, r *record[K, V], visit func(*record[
 	defer lease.Release()
 	*r = record[K, V]{
 		key: c.item(e).key, value: c.valueOf(e), deadline: e.deadline(), life: e.lifetime(),
-		refreshAt: e.refreshAt(), stated: e.has(flagStated), tags: tagNames(e.tags()), standing: c.standingOf(e),
+		refreshAt: e.refreshAt(), stated: e.has(flagStated), tags: tagNames(e.tags()), standing: c.standingOf(e, c.config.Load()),
 	}
 	if r.stated {
 		r.size = e.size() - c.meter.keySize(c.item(e))
 	}
 	return visit(r)
-}
-
-// standingOf reads e's field before the clock, so that the field is not from the future.
-func (c *core) standingOf(e *entry) standing {
-	cfg := c.config.Load()
-	field := cfg.field(e.loadMeta())
-	switch cfg.format {
-	case frequencyField:
-		minute := minuteOf(c.clock.Now())
-		return standing{int64(cfg.decayed(field, minute)) - initialFrequency, 60 * uint64(idleMinutes(field, minute))}
-	case adaptiveField:
-		return standing{int64(adaptive.Uses(field)), uint64((c.recency.now() - field) & adaptiveStampMask)}
-	}
-	return standing{age: uint64((c.recency.now() - field) & fieldMask)}
 }
 
 // frequency returns the LFU counter that stands for s.

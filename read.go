@@ -118,7 +118,7 @@ type Info struct {
 	// Size is what the entry takes of the budget. Without WithMaxMemory, the heap that its key and value refer to is left out.
 	Size int64
 	// Idle is about how long ago the entry was last used, or under LRM last modified.
-	// Under LFU it is in whole minutes. Under Adaptive, in a full cache with few writes, it may be far too long.
+	// Under LFU it is in whole minutes. Under Adaptive, in a full cache with few writes, it may be far off.
 	Idle time.Duration
 	// Frequency is the logarithmic counter under LFU, a small use count under Adaptive, and otherwise 0.
 	Frequency int
@@ -138,6 +138,6 @@ func (c *Cache[K, V]) Inspect(key K) (Info, bool) {
 	if deadline := max(e.deadline(), now+1); deadline != clock.Never {
 		info.Deadline, info.TTL = moment.Time(deadline), clock.Until(deadline, now)
 	}
-	info.Idle, info.Frequency = c.usage(c.config.Load(), e, now)
+	info.Idle, info.Frequency = c.usage(e, now)
 	return info, true
 }

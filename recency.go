@@ -24,7 +24,8 @@ const (
 
 type recency struct {
 	_ cacheLinePad
-	// current holds a mask above a value. A use of an entry whose masked meta has that value would change nothing.
+	// current holds a mask above a value. A use of an entry would change nothing if its meta,
+	// less that value, has no bit of the mask.
 	current  atomic.Uint64
 	tick     atomic.Uint64
 	marked   atomic.Bool // the present second has a mark
@@ -47,7 +48,7 @@ func (r *recency) now() uint32 { return uint32(r.tick.Load()) }
 
 func (r *recency) isCurrent(meta uint32) bool {
 	current := r.current.Load()
-	return meta&uint32(current>>32) == uint32(current)
+	return (meta-uint32(current))&uint32(current>>32) == 0
 }
 
 func (c *core) advanceTick() {
@@ -59,18 +60,17 @@ func (c *core) advanceTick() {
 
 func (r *recency) advance(cfg *config) {
 	tick := uint32(r.tick.Add(1))
-	mask := fieldMask
+	var mask, value uint32
 	switch {
-	case cfg.policy.ignoresReads():
-		r.current.Store(0) // every entry is current
-		return
+	case cfg.policy.ignoresReads(): // every entry is current
 	case cfg.format == frequencyField || cfg.clock != nil:
-		r.current.Store(1) // none is: each use reads the time
-		return
+		mask, value = formatMask, formatMask // none is, since no format has that number: each use reads the time
 	case cfg.policy == Adaptive:
-		mask = adaptiveStampMask
+		mask, value = formatMask|adaptiveStampMask&^adaptive.Rest, uint32(cfg.format)|tick&adaptiveStampMask
+	default:
+		mask, value = formatMask|fieldMask, uint32(cfg.format)|tick&fieldMask
 	}
-	r.current.Store(uint64(formatMask|mask)<<32 | uint64(uint32(cfg.format)|tick&mask))
+	r.current.Store(uint64(mask)<<32 | uint64(value))
 }
 
 // countInserts advances the clock by the share of h's new keys. Hands count in batches, to spare the shared counter.
@@ -150,15 +150,15 @@ func (r *recency) mark(now int64) {
 	r.marks = append(r.marks, mark{tick, now})
 }
 
-// timeSince returns about how long ago the clock's masked bits last showed stamp.
-func (r *recency) timeSince(stamp, mask uint32, now int64) time.Duration {
+// timeSince returns about how long ago the clock showed age ticks less.
+func (r *recency) timeSince(age uint64, now int64) time.Duration {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if len(r.marks) == 0 {
 		return 0
 	}
 	tick := r.tick.Load()
-	tick -= min(uint64((uint32(tick)-stamp)&mask), tick)
+	tick -= min(age, tick)
 	after, _ := slices.BinarySearchFunc(r.marks, tick, func(m mark, tick uint64) int {
 		if m.tick <= tick {
 			return -1

@@ -30,7 +30,7 @@ func TestFieldKeepsUsesAndStampAcrossTheWrap(t *testing.T) {
 			field := Field(uses, now)
 			assert.Less(t, field, uint32(1<<24))
 			assert.Equal(t, min(uses, 6), Uses(field))
-			assert.Equal(t, now&stampMask, Stamp(field))
+			assert.Equal(t, uint32(60_000), Age(field, now+60_000))
 			assert.Equal(t, uint32(0), ageOf(field, now-3), "a stamp from the future")
 			assert.Equal(t, uint32(70), ageOf(field, now+70))
 			assert.Equal(t, uint32(maxAge), ageOf(field, now+60_000))
@@ -51,6 +51,20 @@ func TestHitRaisesTheClassOnceATick(t *testing.T) {
 		field = m.Hit(field, now, 1)
 	}
 	assert.Equal(t, pack(classes-1, 199), field)
+}
+
+func TestOnlyAHotEntryOfAFullCacheRests(t *testing.T) {
+	const top, now = classes - 1, stampMask - 2 // so that the rest wraps
+	assert.Equal(t, pack(top, now), New().Hit(pack(top, now-1), now, 1))
+	m, _ := evicting(100)
+	assert.Equal(t, pack(top, now), m.Hit(pack(top, now-hotAge-1), now, 1))
+	assert.Equal(t, pack(reused+1, now), m.Hit(pack(reused, now-1), now, 1))
+	resting := m.Hit(pack(top, now-hotAge), now, 1)
+	for later := uint32(now); later <= now+Rest; later++ {
+		assert.Equal(t, resting, m.Hit(resting, later, 1))
+		assert.Zero(t, Age(resting, later))
+	}
+	assert.Equal(t, uint32(1), Age(resting, now+Rest+1))
 }
 
 func TestHitsAreCountedFromTheFirstEvictionAndWithoutBias(t *testing.T) {

@@ -2,8 +2,8 @@ package adaptive
 
 // A field is the 24 bits that the policy keeps for an entry: class<<StampBits | stamp.
 //
-//   - The stamp is the tick of the last use, and the age is the number of ticks since. The cache calls Hit only when the
-//     stamp is not the current tick, so an unread entry is stamped one tick early: its first read is never missed.
+//   - The stamp is the tick of the last use, and the age is the number of ticks since. The cache need not call Hit
+//     for a stamp from now to Rest ticks ahead, so an unread entry is stamped one tick early: its first read is never missed.
 //   - The class is unread, echoed, or one of six steps of a use count that rises at most once a tick.
 //   - Ages fall into spans, two to each doubling. A cell is a class and a span: the unit that the model learns about.
 
@@ -15,7 +15,13 @@ const StampBits = 16
 // TicksPerTurnover is how often the clock ticks in as many inserts as the cache has entries.
 const TicksPerTurnover = 32
 
+// Rest is how many ticks ahead a hot entry is stamped in a full cache. Such an entry is far from
+// eviction anyway, and its readers are spared most of their writes. It is a run of low bits.
+const Rest = 7
+
 const (
+	hotAge = 3 // the greatest age at which a use shows that an entry of the last class is hot
+
 	stampMask = 1<<StampBits - 1
 
 	unread  = 0 // not used since it was inserted
@@ -52,22 +58,19 @@ func Field(uses int, stamp uint32) uint32 {
 	return pack(uint32(min(uses, classes-reused))+reused-1, stamp)
 }
 
-// Stamp returns the tick of the last use that a field records, in its low StampBits.
-func Stamp(field uint32) uint32 {
+// Age returns the ticks since the last use that a field records.
+func Age(field, now uint32) uint32 {
 	if classOf(field) == unread {
 		field++
 	}
-	return field & stampMask
+	return max((now-field+clockSlack)&stampMask, clockSlack) - clockSlack
 }
 
 func pack(class, stamp uint32) uint32 { return class<<StampBits | stamp&stampMask }
 
 func classOf(field uint32) uint32 { return field >> StampBits % classes }
 
-func ageOf(field, now uint32) uint32 {
-	age := int32((now-Stamp(field)+clockSlack)&stampMask) - clockSlack
-	return uint32(min(max(age, 0), maxAge))
-}
+func ageOf(field, now uint32) uint32 { return min(Age(field, now), maxAge) }
 
 func cellOf(class, age uint32) uint32 { return class*spans + uint32(spanOfAge[age&maxAge]) }
 

@@ -47,13 +47,16 @@ func New() *Model {
 	return m
 }
 
-// Hit records a use of an entry whose stamp is not now, and returns the entry's new field.
+// Hit records a use of an entry, and returns the entry's new field.
 func (m *Model) Hit(field, now, hash uint32) uint32 {
 	class, age, random := classOf(field), ageOf(field, now), dice(hash, now)
 	if age > 0 {
 		m.countHit(cellOf(class, age), random)
 	} else if class != unread {
-		return field // now is stale
+		return field // it rests, or now is stale
+	}
+	if class == classes-1 && age <= hotAge && m.learner.Load() != nil {
+		now += Rest
 	}
 	return pack(promoted(class, age, random), now)
 }
