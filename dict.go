@@ -123,6 +123,12 @@ func (b *bucket) guess(hash uint32) *entry {
 	return nil
 }
 
+// lacks reports whether the chain that starts at b plainly has no entry with this hash.
+func (b *bucket) lacks(hash uint32) bool {
+	control := b.control.Load()
+	return matches(control, hash)|control&overflowed == 0
+}
+
 // A place is where an entry is stored. It stays valid while the shard's lock is held.
 type place struct {
 	table  *table
@@ -158,12 +164,11 @@ func (d *dict) first(hash uint32) (*entry, place) {
 	if t := d.tableFor(hash); t != nil {
 		home := t.home(d.position(hash))
 		b := &t.buckets[home]
-		control := b.control.Load()
-		if m := matches(control, hash); m != 0 {
+		if m := matches(b.control.Load(), hash); m != 0 {
 			if e := b.slots[firstSlot(m)].Load(); e != nil && e.hash == hash {
 				return e, place{t, b, home, firstSlot(m)}
 			}
-		} else if control&overflowed == 0 && t.next.Load() == nil {
+		} else if b.lacks(hash) && t.next.Load() == nil {
 			return nil, place{}
 		}
 	}

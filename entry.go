@@ -1,7 +1,7 @@
 package ember
 
 // An entry is one key with its value. It is immutable once published, except for its eviction
-// field, its times under an idle timeout or refresh, and a value of one word (shortcut.go).
+// field, its times under an idle timeout or refresh, and a value of one word (inplace.go).
 //
 // The type entry is only the header, so that tables, eviction and expiry need not know the types
 // of keys and values. Those follow it in the same allocation, and what is optional comes before it:

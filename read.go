@@ -24,14 +24,19 @@ type reading struct {
 // fewer there are, the more of the next read the processor can begin meanwhile.
 func (c *Cache[K, V]) use(key K, found *reading) (value V, ok bool) {
 	hash := c.hasher.Inline()(key)
-	var e *entry
-	if t := c.dict.tableFor(hash); t != nil {
-		e = t.buckets[t.home(c.dict.position(hash))].guess(hash)
+	t := c.dict.tableFor(hash)
+	if t == nil {
+		c.miss(hash)
+		return value, false
 	}
+	b := &t.buckets[t.home(c.dict.position(hash))]
+	e := b.guess(hash)
 	if e == nil || c.item(e).key != key {
-		if e, _ = c.locate(hash, key); e == nil {
-			c.model.Missed(hash, c.recency.now())
-			c.count(nil)
+		if e = nil; !b.lacks(hash) || t.next.Load() != nil {
+			e, _ = c.locate(hash, key)
+		}
+		if e == nil {
+			c.miss(hash)
 			return value, false
 		}
 	}
@@ -84,6 +89,13 @@ func (c *Cache[K, V]) locate(hash uint32, key K) (*entry, place) {
 		return e, at
 	}
 	return c.dict.locate(hash, func(e *entry) bool { return c.item(e).key == key })
+}
+
+func (c *core) miss(hash uint32) {
+	c.model.Missed(hash, c.recency.now())
+	if tally := c.tally.Load(); tally != nil {
+		tally.Count(false)
+	}
 }
 
 func (c *core) count(e *entry) {

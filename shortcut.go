@@ -5,12 +5,9 @@ package ember
 // other writes raise. When anything unusual turns up (an expired entry, another key with the same
 // hash, a conflict, no room) it leaves the key as it is, and Set goes through store.
 //
-// If the value is one word and the entry has no size or deadline, the word is replaced in place,
-// which saves the allocation. A published value is therefore read with valueOf, and a version of a
-// key is an entry together with its value.
+// A value of one word may be replaced in place instead; see inplace.go.
 
 import (
-	"sync/atomic"
 	"time"
 
 	"github.com/ember/ember/internal/clock"
@@ -49,7 +46,7 @@ func (c *Cache[K, V]) set(key K, value V, opts []SetOption) error {
 	if old == nil && !c.hasher.Findable(key) || old != nil && (c.item(old).key != key || old.loadMeta()&shapeMask != shape) {
 		return c.setSlow(hash, key, value, nil, opts)
 	}
-	if old != nil && shape == 0 && c.word != notAWord && c.tryInPlace(hash, old, at, value, cfg) {
+	if old != nil && shape == 0 && c.word != notAWord && c.overwrite(hash, old, at, value, nil, clock.Past, cfg) {
 		return nil
 	}
 
@@ -68,24 +65,6 @@ func (c *Cache[K, V]) set(key K, value V, opts []SetOption) error {
 }
 
 var noTerms terms
-
-// tryInPlace gives e, which was found at a place, another one-word value. It declines during a
-// resize, which every write must advance.
-func (c *Cache[K, V]) tryInPlace(hash uint32, e *entry, at place, value V, cfg *config) bool {
-	s := c.dict.shardOf(hash)
-	s.mu.Lock()
-	if c.dict.tableFor(hash) != at.table || at.table.next.Load() != nil || at.entry() != e || c.config.Load() != cfg {
-		s.mu.Unlock()
-		return false
-	}
-	c.storeWord(e, value)
-	c.flightsOf(s).remove(c.item(e).key)
-	s.mu.Unlock()
-	if !c.recency.isCurrent(e.loadMeta()) {
-		c.touch(e)
-	}
-	return true
-}
 
 // tryPublish gives e its deadline and room, and stores it as a new key or in the place where old was found.
 func (c *Cache[K, V]) tryPublish(e, old *entry, at place, ttl time.Duration, cfg *config) (stored bool) {
@@ -139,22 +118,4 @@ func (c *Cache[K, V]) tryPublish(e, old *entry, at place, ttl time.Duration, cfg
 		c.background.wake()
 	}
 	return stored
-}
-
-// A version is what a key held at some moment. Its entry is nil if it held nothing.
-type version[V any] struct {
-	entry *entry
-	value V
-}
-
-func (c *Cache[K, V]) versionOf(e *entry) (v version[V]) {
-	if e != nil {
-		v.entry, v.value = e, c.valueOf(e)
-	}
-	return v
-}
-
-// isVersion reports whether e, which may be nil, is still v. The answer lasts while the shard's lock is held.
-func (c *Cache[K, V]) isVersion(e *entry, v *version[V]) bool {
-	return e == v.entry && (e == nil || c.word == notAWord || atomic.LoadUintptr(asWord(&c.item(e).value)) == *asWord(&v.value))
 }

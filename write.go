@@ -26,7 +26,11 @@ func (c *Cache[K, V]) Add(key K, value V, opts ...SetOption) (bool, error) {
 // Replace stores value only if key is present, and reports whether it did.
 // The entry keeps its deadline and tags unless opts give others.
 func (c *Cache[K, V]) Replace(key K, value V, opts ...SetOption) (bool, error) {
-	return c.put(&write[K, V]{key: key, value: value, hash: c.hasher.Hash(key), requires: presence, mode: updating}, opts)
+	hash := c.hasher.Hash(key)
+	if len(opts) == 0 && c.updateInPlace(hash, key, value, nil) {
+		return true, nil
+	}
+	return c.put(&write[K, V]{key: key, value: value, hash: hash, requires: presence, mode: updating}, opts)
 }
 
 func (c *Cache[K, V]) put(w *write[K, V], opts []SetOption) (bool, error) {
@@ -66,29 +70,31 @@ func (c *Cache[K, V]) compute(key K, decide func(V, bool) (V, Op), opts []SetOpt
 	}
 	hash := c.hasher.Hash(key)
 	for !c.config.Load().closed {
-		w := write[K, V]{key: key, hash: hash, requires: unchanged, mode: updating, seen: c.versionOf(c.lookup(hash, key))}
-		found := w.seen.entry != nil
-		if !found || !onCreationOnly {
-			w.terms = given
-		}
-		var op Op
-		switch w.value, op = decide(w.seen.value, found); op {
+		seen := c.versionOf(c.lookup(hash, key))
+		found := seen.entry != nil
+		switch value, op := decide(seen.value, found); op {
 		case Keep:
 			if found {
-				c.checkAndSlide(w.seen.entry)
-				c.touch(w.seen.entry)
+				c.checkAndSlide(seen.entry)
+				c.touch(seen.entry)
 			}
-			return w.seen.value, found, nil
+			return seen.value, found, nil
 		case Write:
-			if stored, err := c.store(&w); err != nil {
+			keepsTerms := found && (onCreationOnly || len(opts) == 0)
+			if keepsTerms && c.updateInPlace(hash, key, value, &seen) {
+				return value, true, nil
+			}
+			w := write[K, V]{key: key, value: value, hash: hash, requires: unchanged, mode: updating, seen: seen}
+			if !keepsTerms {
+				w.terms = given
+			}
+			if stored, err := c.store(&w); err != nil || stored && w.expired {
 				return none, false, err
-			} else if stored && w.expired {
-				return none, false, nil
 			} else if stored {
-				return w.value, true, nil
+				return value, true, nil
 			}
 		case Remove:
-			if c.deleteIfUnchanged(hash, key, w.seen) {
+			if c.deleteIfUnchanged(hash, key, seen) {
 				return none, false, nil
 			}
 		default:
