@@ -57,35 +57,37 @@ func (c *core) isGone(e *entry, o *operation) bool {
 	return e.gone(o.now)
 }
 
-// check returns e if it is live, and otherwise its key's live entry, if there is one by now.
-// It also returns the time, or clock.Past if it did not read it. e may be nil.
-func (c *Cache[K, V]) check(e *entry) (live *entry, now int64) {
-	for now = clock.Past; e != nil; e = c.checkSlow(e, now) {
-		deadline := e.deadline()
-		if deadline != clock.Never {
-			now = c.clock.Now()
+// live returns e, which may be nil, if it is not gone, and otherwise its key's live entry, if there is one by now.
+func (c *Cache[K, V]) live(e *entry) *entry { return c.check(reading{e, clock.Past}).entry }
+
+// check is live for a reading. It reads the clock if it must.
+func (c *Cache[K, V]) check(r reading) reading {
+	for r.entry != nil {
+		if r.now == clock.Past && r.entry.timed() {
+			r.now = c.clock.Now()
 		}
-		if now < deadline && !anyDeleted(e.tags()) {
+		if !r.entry.gone(r.now) {
 			break
 		}
+		r = reading{c.checkSlow(r), clock.Past}
 	}
-	return e, now
+	return r
 }
 
 // checkSlow reaps an entry that looked gone, and returns the next one to consider.
-func (c *Cache[K, V]) checkSlow(e *entry, now int64) *entry {
+func (c *Cache[K, V]) checkSlow(r reading) *entry {
 	o := c.begin()
-	o.now = now
-	if !c.reap(e, &o) && o.credit.entries == 0 {
-		return c.find(e.hash, c.item(e).key) // it was replaced, or used just in time
-	}
+	o.now = r.now
+	gone := c.reap(r.entry, &o)
 	c.finish(&o)
-	return nil
+	if gone {
+		return nil
+	}
+	return c.find(r.entry.hash, c.item(r.entry).key) // it was replaced, or used just in time
 }
 
-// reap confirms that e is gone and removes it. It returns true only if e is gone but stays in the
-// dict, under passive expiry; o's credit shows whether it was removed.
-func (c *core) reap(e *entry, o *operation) (stays bool) {
+// reap reports whether e is still in the dict and gone, and if so removes it, unless it is to stay under passive expiry.
+func (c *core) reap(e *entry, o *operation) (gone bool) {
 	if o.cfg.passiveExpiry && e.deadline() == clock.Past {
 		return true
 	}
@@ -97,24 +99,23 @@ func (c *core) reap(e *entry, o *operation) (stays bool) {
 		return false
 	}
 	cause := e.causeOr(unreported, o.now)
-	if cause == Expired && o.cfg.passiveExpiry {
-		return true
-	}
-	if cause != unreported {
+	if cause == Deleted || cause == Expired && !o.cfg.passiveExpiry {
 		c.unlink(s, e, at, cause, o)
 	}
-	return false
+	return cause != unreported
 }
 
 // checkAndSlide is check for a use, which restarts the idle timeout.
-func (c *Cache[K, V]) checkAndSlide(e *entry) (live *entry, now int64) {
+func (c *Cache[K, V]) checkAndSlide(r reading) reading {
 	for {
-		if e, now = c.check(e); e == nil || !e.has(flagExtras) || e.extras().idle == 0 {
-			return e, now
+		r = c.check(r)
+		e := r.entry
+		if e == nil || !e.has(flagExtras) || e.extras().idle == 0 {
+			return r
 		}
-		deadline, later := e.deadline(), e.lifetime().deadline(now)
-		if now < deadline && (later <= deadline || atomic.CompareAndSwapInt64(e.deadlineWord(), deadline, later)) {
-			return e, now
+		deadline, later := e.deadline(), e.lifetime().deadline(r.now)
+		if r.now < deadline && (later <= deadline || atomic.CompareAndSwapInt64(e.deadlineWord(), deadline, later)) {
+			return r
 		}
 	}
 }

@@ -115,19 +115,10 @@ func matches(control uint64, hash uint32) uint64 {
 
 func firstSlot(matches uint64) int { return bits.TrailingZeros64(matches) / 8 }
 
-// guess returns the first entry in b that bears hash's mark, or nil. For nine keys in ten that is the key's own.
-func (b *bucket) guess(hash uint32) *entry {
-	if m := matches(b.control.Load(), hash); m != 0 {
-		return b.slots[firstSlot(m)].Load()
-	}
-	return nil
-}
+func isTimed(control uint64, slot int) bool { return control&(1<<((timedShift+slot)&63)) != 0 }
 
-// lacks reports whether the chain that starts at b plainly has no entry with this hash.
-func (b *bucket) lacks(hash uint32) bool {
-	control := b.control.Load()
-	return matches(control, hash)|control&overflowed == 0
-}
+// endsAt reports whether a search need not go beyond the bucket of t that control was just read from.
+func (t *table) endsAt(control uint64) bool { return control&overflowed == 0 && t.next.Load() == nil }
 
 // A place is where an entry is stored. It stays valid while the shard's lock is held.
 type place struct {
@@ -164,11 +155,12 @@ func (d *dict) first(hash uint32) (*entry, place) {
 	if t := d.tableFor(hash); t != nil {
 		home := t.home(d.position(hash))
 		b := &t.buckets[home]
-		if m := matches(b.control.Load(), hash); m != 0 {
+		control := b.control.Load()
+		if m := matches(control, hash); m != 0 {
 			if e := b.slots[firstSlot(m)].Load(); e != nil && e.hash == hash {
 				return e, place{t, b, home, firstSlot(m)}
 			}
-		} else if b.lacks(hash) && t.next.Load() == nil {
+		} else if t.endsAt(control) {
 			return nil, place{}
 		}
 	}

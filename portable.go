@@ -45,7 +45,7 @@ func (c *Cache[K, V]) eachRecord(references func([]*byte, *K, *V) []*byte, visit
 		now := c.nowIfExpiring()
 		for _, e := range batch {
 			if e.gone(now) {
-				e, _ = c.check(e)
+				e = c.live(e)
 			}
 			if err := c.visitRecord(e, &r, visit); err != nil {
 				return err
@@ -126,8 +126,7 @@ func logarithm(x uint64, precision int) int {
 
 // knows reports whether key has a live value or a cached absence, either of which is newer than a snapshot.
 func (c *Cache[K, V]) knows(hash uint32, key K) bool {
-	e, _ := c.check(c.find(hash, key))
-	return e != nil
+	return c.live(c.find(hash, key)) != nil
 }
 
 // addRecord stores r unless its key is present or it has expired, and otherwise reports its value

@@ -12,43 +12,44 @@ import (
 // entry that it finds expired.
 func (c *Cache[K, V]) Get(key K) (V, bool) { return c.use(key, nil) }
 
-// A reading is what a use found: the live entry, if any, which may be a cached absence, and the time if it was needed.
+// A reading is an entry, which may be nil, with the time if that has been read since it was found.
 type reading struct {
 	entry *entry
 	now   int64 // or clock.Past
 }
 
-// use is Get that also fills found, unless that is nil.
+// use is Get that also puts the live entry, which may be a cached absence, in found, unless that is nil.
 //
-// The commonest hit takes no loop and no call. Its instructions mostly wait for one another, so the
-// fewer there are, the more of the next read the processor can begin meanwhile.
+// It settles by itself what the first bucket decides, which is nine calls in ten. Its instructions mostly
+// wait for one another, so the fewer there are, the more of the next call the processor can begin meanwhile.
 func (c *Cache[K, V]) use(key K, found *reading) (value V, ok bool) {
 	hash := c.hasher.Inline()(key)
 	t := c.dict.tableFor(hash)
 	if t == nil {
+		return c.useSlow(hash, reading{}, found)
+	}
+	b := &t.buckets[t.home(c.dict.position(hash))]
+	control := b.control.Load()
+	m := matches(control, hash)
+	if m == 0 {
+		if !t.endsAt(control) {
+			return c.useSlow(hash, reading{c.find(hash, key), clock.Past}, found)
+		}
 		c.miss(hash)
 		return value, false
 	}
-	b := &t.buckets[t.home(c.dict.position(hash))]
-	e := b.guess(hash)
-	if e == nil || c.item(e).key != key {
-		if e = nil; !b.lacks(hash) || t.next.Load() != nil {
-			e, _ = c.locate(hash, key)
-		}
-		if e == nil {
-			c.miss(hash)
-			return value, false
-		}
+	e, now := b.slots[firstSlot(m)].Load(), clock.Past
+	// Reading the clock waits for all earlier loads. So it comes before the first look at e,
+	// whose cache miss can then overlap with those of the next call.
+	if c.expiring.Load() && isTimed(control, firstSlot(m)) {
+		now = c.clock.Now()
 	}
-	meta, now := e.loadMeta(), clock.Past
-	if meta&flagDeadline != 0 {
-		deadline := atomic.LoadInt64(e.deadlineWord())
-		if meta&flagExtras != 0 || deadline == clock.Never {
-			return c.useSlow(e, found)
-		}
-		if now = c.clock.Now(); now >= deadline {
-			return c.useSlow(e, found)
-		}
+	if e == nil || c.item(e).key != key {
+		return c.useSlow(hash, reading{c.find(hash, key), clock.Past}, found)
+	}
+	meta := e.loadMeta()
+	if meta&flagDeadline != 0 && (meta&flagExtras != 0 || now == clock.Past || now >= atomic.LoadInt64(e.deadlineWord())) {
+		return c.useSlow(hash, reading{e, now}, found)
 	}
 	if found != nil {
 		*found = reading{e, now}
@@ -62,14 +63,19 @@ func (c *Cache[K, V]) use(key K, found *reading) (value V, ok bool) {
 	return c.valueOf(e), true
 }
 
-// useSlow is use for an entry that looks expired, has extras, or has an unused word for a deadline.
-func (c *Cache[K, V]) useSlow(e *entry, found *reading) (value V, ok bool) {
-	e, now := c.checkAndSlide(e)
+// useSlow is use for any entry that the dict held for the key.
+func (c *Cache[K, V]) useSlow(hash uint32, stored reading, found *reading) (value V, ok bool) {
+	if stored.entry == nil {
+		c.miss(hash)
+		return value, false
+	}
+	live := c.checkAndSlide(stored)
+	if found != nil {
+		*found = live
+	}
+	e := live.entry
 	if e != nil && !c.recency.isCurrent(e.loadMeta()) {
 		c.touch(e)
-	}
-	if found != nil {
-		*found = reading{e, now}
 	}
 	if c.count(e); !e.present() {
 		return value, false
@@ -106,7 +112,7 @@ func (c *core) count(e *entry) {
 
 // lookup returns key's entry if it holds a live value. It does not count as a use.
 func (c *Cache[K, V]) lookup(hash uint32, key K) *entry {
-	if e, _ := c.check(c.find(hash, key)); e.present() {
+	if e := c.live(c.find(hash, key)); e.present() {
 		return e
 	}
 	return nil

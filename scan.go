@@ -99,7 +99,7 @@ func (c *Cache[K, V]) Scan(cursor uint64, count int) (keys []K, next uint64) {
 	var buffer [2 * walkBatch]*entry
 	batch, cursor := c.dict.steps(cursor, count, min(count, math.MaxInt/stepsPerKey)*stepsPerKey, buffer[:0])
 	for _, e := range batch {
-		if e, _ = c.check(e); e.present() {
+		if e = c.live(e); e.present() {
 			keys = append(keys, c.item(e).key)
 		}
 	}

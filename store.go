@@ -99,8 +99,8 @@ func (c *Cache[K, V]) attempt(w *write[K, V], o *operation) (outcome, error) {
 			return declined, ErrInvalidKey
 		}
 	} else if stored.has(flagDeadline) && (c.isGone(stored, o) || !stored.present()) {
-		if old = nil; stored.present() && !c.reap(stored, o) {
-			return conflicted, nil
+		if old = nil; stored.present() && (!c.reap(stored, o) || c.find(w.hash, w.key) != stored) {
+			return conflicted, nil // only under passive expiry does an entry that is gone stay to be replaced
 		}
 	}
 	if !w.allows(old) {

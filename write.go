@@ -4,6 +4,8 @@ import (
 	"fmt"
 
 	"golang.org/x/exp/constraints"
+
+	"github.com/ember/ember/internal/clock"
 )
 
 // Set stores value under key, with a fresh deadline and tags, evicting other entries if it must.
@@ -75,7 +77,7 @@ func (c *Cache[K, V]) compute(key K, decide func(V, bool) (V, Op), opts []SetOpt
 		switch value, op := decide(seen.value, found); op {
 		case Keep:
 			if found {
-				c.checkAndSlide(seen.entry)
+				c.checkAndSlide(reading{seen.entry, clock.Past})
 				c.touch(seen.entry)
 			}
 			return seen.value, found, nil
