@@ -77,7 +77,18 @@ func (h *Hand) Sample(fields []uint32, scores []float32, now uint32) {
 
 // Newcomers returns the hashes of keys that were inserted about 1% of a turnover ago, for the evictor to consider
 // beside its samples. It returns each key once. The slice is good until the next Admit.
-func (h *Hand) Newcomers() []uint32 { return h.newcomers.take() }
+func (h *Hand) Newcomers() []uint32 {
+	due := h.newcomers.take()
+	if len(due) == NewcomerBatch { // most will be evicted, and their places in the history arrive faster together
+		past := h.model.history.Load()
+		for _, hash := range due {
+			if set := past.setOf(hash); set != nil {
+				set.Load()
+			}
+		}
+	}
+	return due
+}
 
 // Evicted records the eviction of an entry from a cache that holds that many.
 func (h *Hand) Evicted(hash, field, now uint32, entries int) {
