@@ -2,20 +2,15 @@ package ember
 
 // The dict maps keys to entries.
 //
-// A hash has 32 bits. Its top bits choose a shard, the next ones a bucket, and its low 7 bits are the
-// bucket's mark for the entry. Buckets divide a shard's range of hashes evenly and in order, so a
-// table may have any size, and a position in the hash order means the same in every table.
+// A hash has 32 bits. Its top bits choose a shard, the next ones a bucket (bucket.go), and its low 7
+// are the bucket's mark for the entry. Buckets divide a shard's range of hashes evenly and in order,
+// so a table may have any size, and a position in the hash order means the same in every table.
 //
 // A shard has one table, or two while it is resized (rehash.go). New keys go only into the second.
 //
-// Writers hold the shard's lock. Readers take none, and rely on these rules:
-//
-//  1. A slot's mark is published before its pointer and cleared after it, so the pointer's store
-//     is the one moment at which a key appears or disappears.
-//  2. An entry never moves within a table. Overflow buckets are only appended, and one that is
-//     unlinked keeps its link, so a reader standing on it still reaches the rest of the chain.
-//  3. Migration publishes an entry in the next table before it clears the old slot, and a table
-//     keeps its link to the next for ever. A reader that missed the entry finds it further on.
+// Writers hold the shard's lock, and readers take none. Migration publishes an entry in the next
+// table before it clears the old slot, and a table keeps its link to the next for ever, so a reader
+// that missed the entry finds it further on.
 
 import (
 	"math/bits"
@@ -23,38 +18,15 @@ import (
 )
 
 const (
-	shardBits   = 6
-	maxShards   = 1 << shardBits
-	bucketSlots = 6
-
-	// The layout of bucket.control: a mark in each of the low six bytes, then two sets of slots and a flag.
-	markOnes   = 0x0101_0101_0101
-	markHighs  = 0x8080_8080_8080
-	usedShift  = 48
-	timedShift = 56
-	allSlots   = 1<<bucketSlots - 1
-	// overflowed says that next is set. The allocator's header shifts small tables by a word, which puts next in another cache line.
-	overflowed = 1 << 55
-
-	// overflowShare is what each entry is charged for overflow buckets: their expected bytes per
-	// entry in churning tables. A flat share spares inserts and migration
-	// from reserving memory under the lock.
-	overflowShare = 4
+	shardBits = 6
+	maxShards = 1 << shardBits
 )
 
-// A bucket fills one cache line on 64-bit platforms.
-type bucket struct {
-	control atomic.Uint64
-	slots   [bucketSlots]atomic.Pointer[entry]
-	next    atomic.Pointer[bucket]
-}
-
 type table struct {
-	buckets []bucket
-	next    atomic.Pointer[table] // ht[1], while this is ht[0]
-	// timed is the index of keys that can expire: a bit for each chain that holds one.
-	timed    []atomic.Uint64
-	migrated int // the buckets below this one have moved to next
+	buckets  []bucket
+	next     atomic.Pointer[table] // ht[1], while this is ht[0]
+	timed    []atomic.Uint64       // see timedindex.go
+	migrated int                   // the buckets below this one have moved to next
 }
 
 // A shard is the writers' side of a part of the dict. Its lock guards its fields, all changes to
@@ -106,29 +78,8 @@ func (t *table) home(position uint32) int {
 	return int(uint64(position) * uint64(len(t.buckets)) >> 32)
 }
 
-func markOf(hash uint32) uint64 { return uint64(hash & 0x7f) }
-
-// matches sets the high bit of each byte of control that equals hash's mark. Marks leave that bit clear, so no byte borrows from the next.
-func matches(control uint64, hash uint32) uint64 {
-	return (markHighs - (control ^ markOf(hash)*markOnes)) & markHighs
-}
-
-func firstSlot(matches uint64) int { return bits.TrailingZeros64(matches) / 8 }
-
-func isTimed(control uint64, slot int) bool { return control&(1<<((timedShift+slot)&63)) != 0 }
-
 // endsAt reports whether a search need not go beyond the bucket of t that control was just read from.
 func (t *table) endsAt(control uint64) bool { return control&overflowed == 0 && t.next.Load() == nil }
-
-// A place is where an entry is stored. It stays valid while the shard's lock is held.
-type place struct {
-	table  *table
-	bucket *bucket
-	home   int
-	slot   int
-}
-
-func (p place) entry() *entry { return p.bucket.slots[p.slot].Load() }
 
 // locate returns the first entry with this hash that accept agrees to, and its place. It takes no lock.
 func (d *dict) locate(hash uint32, accept func(*entry) bool) (*entry, place) {
@@ -197,81 +148,6 @@ func (d *dict) add(t *table, e *entry, timed bool) {
 	}
 	b.control.Store(control)
 	b.slots[slot].Store(e)
-}
-
-// replace puts e in the place of an entry with the same key.
-func (p place) replace(e *entry, timed bool) {
-	p.bucket.slots[p.slot].Store(e)
-	bit := uint64(1) << timedShift << p.slot
-	if control := p.bucket.control.Load(); (control&bit != 0) != timed {
-		p.bucket.control.Store(control ^ bit)
-		p.table.reindex(p.home)
-	}
-}
-
-// remove empties the place.
-func (p place) remove() {
-	p.bucket.slots[p.slot].Store(nil)
-	before, slot := p.bucket.control.Load(), uint(p.slot)%8
-	control := before &^ (0xff<<(8*slot) | (1<<usedShift|1<<timedShift)<<slot)
-	p.bucket.control.Store(control)
-	if control&^overflowed == 0 && p.bucket != &p.table.buckets[p.home] {
-		previous := &p.table.buckets[p.home]
-		for previous.next.Load() != p.bucket {
-			previous = previous.next.Load()
-		}
-		previous.next.Store(p.bucket.next.Load())
-		previous.control.Store(previous.control.Load()&^overflowed | control)
-	}
-	if before>>timedShift != 0 && control>>timedShift == 0 {
-		p.table.reindex(p.home)
-	}
-}
-
-// reindex brings a chain's bit in the index of timed keys up to date.
-func (t *table) reindex(home int) {
-	b := &t.buckets[home]
-	for b != nil && b.control.Load()>>timedShift == 0 {
-		b = b.next.Load()
-	}
-	t.indexTimed(home, b != nil)
-}
-
-func (t *table) indexTimed(home int, timed bool) {
-	word, bit := &t.timed[uint(home)/64], uint64(1)<<(uint(home)%64)
-	if old := word.Load(); (old&bit != 0) != timed {
-		word.Store(old ^ bit)
-	}
-}
-
-// nextTimed returns the first chain from home on that holds a timed key, or len(t.buckets).
-func (t *table) nextTimed(home int) int {
-	for ; home < len(t.buckets); home = home&^63 + 64 {
-		if rest := t.timed[home/64].Load() >> (home % 64); rest != 0 {
-			return home + bits.TrailingZeros64(rest)
-		}
-	}
-	return len(t.buckets)
-}
-
-// A keyClass selects all keys or those that can expire.
-type keyClass uint8
-
-const (
-	allKeys   keyClass = usedShift
-	timedKeys keyClass = timedShift
-)
-
-// appendChain appends the entries of a class in the chain that starts at b. It needs no lock.
-func (b *bucket) appendChain(entries []*entry, class keyClass) []*entry {
-	for ; b != nil; b = b.next.Load() {
-		for slots := b.control.Load() >> (class & 63) & allSlots; slots != 0; slots &= slots - 1 {
-			if e := b.slots[bits.TrailingZeros64(slots)].Load(); e != nil {
-				entries = append(entries, e)
-			}
-		}
-	}
-	return entries
 }
 
 // sweep appends whole chains of a shard, from *cursor on, until entries has at least want elements.

@@ -87,6 +87,7 @@ func (c *core) touch(e *entry) {
 	}
 }
 
+// withField returns meta with another field, in the current format.
 func (cfg *config) withField(meta, field uint32) uint32 {
 	return meta&^(formatMask|fieldMask) | uint32(cfg.format) | field&fieldMask
 }
@@ -108,16 +109,6 @@ func (c *core) standingOf(e *entry, cfg *config) standing {
 		return standing{int64(adaptive.Uses(field)), uint64(adaptive.Age(field, c.recency.now()))}
 	}
 	return standing{age: uint64((c.recency.now() - field) & fieldMask)}
-}
-
-// usage returns what e's field says of its idle time and frequency.
-func (c *core) usage(e *entry, now int64) (idle time.Duration, frequency int) {
-	cfg := c.config.Load()
-	s := c.standingOf(e, cfg)
-	if cfg.format == frequencyField {
-		return time.Duration(s.age) * time.Second, int(s.frequency())
-	}
-	return c.recency.timeSince(s.age, now), int(s.uses)
 }
 
 func minuteOf(now int64) uint32 {

@@ -51,7 +51,7 @@ func (c *Cache[K, V]) refresh(ctx context.Context, loader loader[K, V], opts []S
 		for _, e := range stale {
 			s := c.dict.shardOf(e.hash)
 			s.mu.Lock()
-			if c.find(e.hash, c.item(e).key) == e && !anyDeleted(e.tags()) && c.joinable(s, c.item(e).key) == nil {
+			if _, stored := c.dict.placeOf(e); stored && !anyDeleted(e.tags()) && c.joinable(s, c.item(e).key) == nil {
 				c.startFlight(s, l, e.hash, c.item(e).key, e)
 				c.loads.refreshes.Add(1)
 			}

@@ -164,22 +164,6 @@ func (c *core) migrate(s *shard, t *table, steps int) {
 	}
 }
 
-// empty clears a migrated chain. Its overflow buckets too: the shortcut for Set takes a filled slot
-// as proof that the entry is still there.
-func (b *bucket) empty() {
-	for link := b; link != nil; link = link.next.Load() {
-		for i := range link.slots {
-			if link.slots[i].Load() != nil {
-				link.slots[i].Store(nil)
-			}
-		}
-	}
-	if b.next.Load() != nil {
-		b.next.Store(nil)
-	}
-	b.control.Store(0)
-}
-
 // dropTables detaches s's tables and returns their cost, which the caller releases.
 func (c *core) dropTables(s *shard) (cost int64) {
 	for t := c.dict.tableOf(s); t != nil; t = t.next.Load() {

@@ -62,12 +62,12 @@ func (c *Cache[K, V]) removeIf(hash uint32, key K, cause Cause, o *operation, ac
 }
 
 // discard removes e if it holds no live value, even under passive expiry. It is no invalidation, and ends no load.
-func (c *Cache[K, V]) discard(e *entry) {
+func (c *core) discard(e *entry) {
 	o := c.begin()
 	c.readClockIfNeeded(&o)
 	s := c.dict.shardOf(e.hash)
 	s.mu.Lock()
-	if current, at := c.locate(e.hash, c.item(e).key); current == e {
+	if at, stored := c.dict.placeOf(e); stored {
 		if cause := e.causeOr(unreported, o.now); cause != unreported || !e.present() {
 			c.unlink(s, e, at, cause, &o)
 		}

@@ -113,6 +113,10 @@ func newEmber[K comparable, V any](s setup[V]) *ember.Cache[K, V] {
 	return must(ember.New[K, V](append(options, s.options...)...))
 }
 
+// adaptEmber and adaptOtter are not inlined, or the compiler would inline nothing into their
+// closures, as it does into the other peers' and into users' code.
+//
+//go:noinline
 func adaptEmber[K comparable, V any](c *ember.Cache[K, V]) *cache[K, V] {
 	return &cache[K, V]{
 		get:    func(k K) (V, bool) { return c.Get(k) },
@@ -137,6 +141,7 @@ func otterOptions[K comparable, V any](s setup[V]) *otter.Options[K, V] {
 	return o
 }
 
+//go:noinline
 func adaptOtter[K comparable, V any](c *otter.Cache[K, V]) *cache[K, V] {
 	return &cache[K, V]{
 		get:    func(k K) (V, bool) { return c.GetIfPresent(k) },

@@ -3,9 +3,7 @@ package main
 // A cell is one load, key type, size and number of goroutines. Only one cache is alive at a time,
 // so none pays for another's garbage or background work. A cache is filled once for all the loads
 // that its setup can serve: first those that evict nothing, then the evicting one.
-//
-// Up to refillLimit entries, peers take turns in every round, each on a new cache. Above it a
-// fill takes too long, so a peer runs all of its rounds before the next one starts.
+// Peers take turns in every round, each on a new cache.
 
 import (
 	"fmt"
@@ -18,7 +16,6 @@ import (
 )
 
 const (
-	refillLimit = 200_000
 	// weighedOverhead is what peers are told that an entry costs beyond its value. It is near what
 	// ember measures, so that the same budget holds about as many entries in each.
 	weighedOverhead = 96
@@ -134,13 +131,9 @@ type rig[K comparable, V any] struct {
 }
 
 func (r rig[K, V]) measure() {
-	fills, roundsPerFill := r.rounds, 1
-	if r.size > refillLimit {
-		fills, roundsPerFill = 1, r.rounds
-	}
-	for range fills {
+	for range r.rounds {
 		for _, p := range r.peers {
-			r.measurePeer(p, roundsPerFill)
+			r.measurePeer(p)
 		}
 	}
 }
@@ -152,7 +145,7 @@ func (r *rig[K, V]) loadsFor(p peer) []load {
 	})
 }
 
-func (r *rig[K, V]) measurePeer(p peer, rounds int) {
+func (r *rig[K, V]) measurePeer(p peer) {
 	loads := r.loadsFor(p)
 	if len(loads) == 0 {
 		return
@@ -176,10 +169,8 @@ func (r *rig[K, V]) measurePeer(p peer, rounds int) {
 			c.fill(r.residentKeys(), r.size+r.size/4, entry)
 		}
 		r.warmUp(c, l)
-		for range rounds {
-			for _, goroutines := range r.goroutines {
-				r.results.add(cell{l, r.keyType, r.size, goroutines}, p, r.window(c, p, l, goroutines))
-			}
+		for _, goroutines := range r.goroutines {
+			r.results.add(cell{l, r.keyType, r.size, goroutines}, p, r.window(c, p, l, goroutines))
 		}
 	}
 }

@@ -36,33 +36,37 @@ var bugs = []bug{
 		"\t\tsteps--\n", "\t\tsteps--\nb.empty()\n",
 	},
 	{
-		"migration leaves the slots of overflow buckets filled", "plain", "rehash.go",
+		"migration leaves the slots of overflow buckets filled", "plain", "bucket.go",
 		"link != nil; link = link.next.Load()", "link != nil; link = nil",
 	},
 	{
 		"insert publishes an entry before its value", "plain", "commit.go",
-		"c.add(s, e, timed)\n", "e.value = *new(V)\nc.add(s, e, timed)\ne.value = w.value\n",
+		"c.dict.add(c.dict.tableOf(s), e, timed)\n", "c.item(e).value = *new(V)\nc.dict.add(c.dict.tableOf(s), e, timed)\nc.item(e).value = w.value\n",
 	},
 	{
-		"an overwrite empties the slot first", "entry-limit", "dict.go",
+		"an overwrite empties the slot first", "entry-limit", "bucket.go",
 		"p.bucket.slots[p.slot].Store(e)\n", "p.bucket.slots[p.slot].Store(nil)\np.bucket.slots[p.slot].Store(e)\n",
 	},
 	{
 		"a reader skips the second table", "byte-limit", "read.go",
-		"t != nil; t = t.next.Load() {", "t != nil; t = nil {",
+		"!t.endsAt(control)", "control&overflowed != 0",
 	},
 	{
 		"the shortcut for Set inserts without looking again", "plain", "shortcut.go",
-		"c.dict.find(e.hash, e.key) == nil", "true",
+		"rival == nil", "rival == nil || true",
 	},
 	{
-		"Compute overlooks a value replaced in place", "plain", "shortcut.go",
+		"Compute overlooks a value replaced in place", "plain", "inplace.go",
 		"c.word == notAWord || atomic", "true || atomic",
+	},
+	{
+		"a value is replaced in an entry that has left", "plain", "inplace.go",
+		" || at.entry() != e", "",
 	},
 	{
 		"a commit overwrites whatever it finds", "plain", "store.go",
 		"\treturn c.commit(w, stored, old, e, tags, o), nil\n",
-		`if current := c.dict.find(w.hash, w.key); current != nil && old != nil {
+		`if current := c.find(w.hash, w.key); current != nil && old != nil {
 			stored, old, w.requires = current, current, anything
 		}
 		return c.commit(w, stored, old, e, tags, o), nil
@@ -78,7 +82,7 @@ var bugs = []bug{
 	},
 	{
 		"a load outlives a deletion", "plain", "remove.go",
-		"s.endFlight(key)\n", "",
+		"c.flightsOf(s).remove(key)\n", "",
 	},
 }
 
