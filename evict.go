@@ -6,7 +6,7 @@ package ember
 // Samples are consecutive chains, as in Redis, but each draw resumes where the last one ended.
 // Hash order is random, so this is sampling without replacement: no entry is overlooked for long,
 // and the processor sees the next buckets coming. Sampling takes no lock. A candidate is checked
-// again under its shard's lock, so one that was used since it was sampled is spared.
+// again under its shard's lock, and spared if a use has changed its field since it was sampled.
 
 import "slices"
 

@@ -2,8 +2,8 @@ package ember
 
 // A shortcut for the commonest write: Set, with at most a TTL for options, in a cache with no
 // listener and no need for extras. It takes store's three steps without the questions that only
-// other writes raise. When anything unusual turns up (an expired entry, another key with the same
-// hash, a conflict, no room) it leaves the key as it is, and Set goes through store.
+// other writes raise. When anything unusual turns up (an empty shard, an expired entry, another
+// key with the same hash, a conflict, no room) it leaves the key as it is, and Set goes through store.
 //
 // A value of one word may be replaced in place instead; see inplace.go.
 
@@ -43,10 +43,14 @@ func (c *Cache[K, V]) set(key K, value V, opts []SetOption) error {
 	}
 
 	old, at := c.dict.first(hash)
-	if old == nil && !c.hasher.Findable(key) || old != nil && (c.item(old).key != key || old.loadMeta()&shapeMask != shape) {
+	switch {
+	case old == nil:
+		if c.dict.tableFor(hash) == nil || !c.hasher.Findable(key) {
+			return c.setSlow(hash, key, value, nil, opts)
+		}
+	case c.item(old).key != key || old.loadMeta()&shapeMask != shape:
 		return c.setSlow(hash, key, value, nil, opts)
-	}
-	if old != nil && shape == 0 && c.word != notAWord && c.overwrite(hash, old, at, value, nil, clock.Past, cfg) {
+	case shape == 0 && c.word != notAWord && c.overwrite(hash, old, at, value, nil, clock.Past, cfg):
 		return nil
 	}
 
