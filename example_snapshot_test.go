@@ -73,14 +73,14 @@ func ExampleWithSchemaVersion() {
 	// Output: ember: the snapshot was saved by a different kind of cache: its schema version is 1 and the cache's is 2
 }
 
-type snapshotJSON[T any] struct{}
+type jsonCodec[T any] struct{}
 
-func (snapshotJSON[T]) Append(dst []byte, v T) ([]byte, error) {
+func (jsonCodec[T]) Append(dst []byte, v T) ([]byte, error) {
 	data, err := json.Marshal(v)
 	return append(dst, data...), err
 }
 
-func (snapshotJSON[T]) Decode(data []byte) (v T, err error) {
+func (jsonCodec[T]) Decode(data []byte) (v T, err error) {
 	err = json.Unmarshal(data, &v)
 	return v, err
 }
@@ -90,7 +90,7 @@ func ExampleWithCodec() {
 		Name string
 		Done chan struct{} `json:"-"` // the default codec would refuse this
 	}
-	c, _ := ember.New[int, Job](ember.WithCodec(snapshotJSON[Job]{}))
+	c, _ := ember.New[int, Job](ember.WithCodec(jsonCodec[Job]{}))
 	defer c.Close()
 	_ = c.Set(1, Job{Name: "report"})
 	var snapshot bytes.Buffer

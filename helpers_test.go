@@ -28,7 +28,7 @@ type (
 var errSource = errors.New("the source is down")
 
 // open returns a cache whose structure is validated, and which is closed, when the test ends.
-func open[K comparable, V any](t *testing.T, opts ...ember.Option) *ember.Cache[K, V] {
+func open[K comparable, V any](t testing.TB, opts ...ember.Option) *ember.Cache[K, V] {
 	t.Helper()
 	c, err := ember.New[K, V](append([]ember.Option{ember.WithLogger(slog.New(slog.DiscardHandler))}, opts...)...)
 	require.NoError(t, err)

@@ -23,14 +23,14 @@ import (
 )
 
 func TestRestoreLeavesLiveEntriesAlone(t *testing.T) {
-	c := snapCache[int, int](t, ember.WithMaxEntries(100), ember.WithNegativeTTL(time.Hour))
+	c := open[int, int](t, ember.WithMaxEntries(100), ember.WithNegativeTTL(time.Hour))
 	for key := -30; key < 30; key++ {
 		require.NoError(t, c.Set(key, -1))
 	}
 	_, err := c.GetOrLoad(t.Context(), 30, func(context.Context, int) (int, error) { return 0, ember.ErrNotFound })
 	require.ErrorIs(t, err, ember.ErrNotFound)
 
-	require.NoError(t, c.Restore(snapOf(t, snapNumbers(t, 1000))))
+	require.NoError(t, c.Restore(snapshotOf(t, openNumbers(t, 1000))))
 	got := maps.Collect(c.All())
 	for key := -30; key < 30; key++ {
 		assert.Equal(t, -1, got[key], key)
@@ -43,16 +43,16 @@ func TestRestoreLeavesLiveEntriesAlone(t *testing.T) {
 func TestRestoreLosesARaceWithAWriteAndReportsItsValue(t *testing.T) {
 	var c *ember.Cache[int, int]
 	var removed []any
-	c = snapCache[int, int](t, withSnapHook(func() error { return c.Set(0, -1) }),
+	c = open[int, int](t, withCodecHook(func() error { return c.Set(0, -1) }),
 		ember.WithOnRemove(func(_, value int, cause ember.Cause) { removed = append(removed, value, cause) }))
-	require.NoError(t, c.Restore(snapOf(t, snapNumbers(t, 1, withSnapHook(func() error { return nil })))))
+	require.NoError(t, c.Restore(snapshotOf(t, openNumbers(t, 1, withCodecHook(func() error { return nil })))))
 	assert.Equal(t, map[int]int{0: -1}, maps.Collect(c.All()))
 	assert.Equal(t, []any{0, ember.Rejected}, removed)
 }
 
-// snapWithHotKeys returns a snapshot of 5000 keys, in which every tenth is the best under any policy.
-func snapWithHotKeys(t *testing.T, opts ...ember.Option) *bytes.Buffer {
-	source := snapCache[int, string](t, append(opts, ember.WithClock(time.Now))...)
+// snapshotWithHotKeys returns a snapshot of 5000 keys, in which every tenth is the best under any policy.
+func snapshotWithHotKeys(t *testing.T, opts ...ember.Option) *bytes.Buffer {
+	source := open[int, string](t, append(opts, ember.WithClock(time.Now))...)
 	for key := range 5000 {
 		require.NoError(t, source.Set(key, strings.Repeat("x", key%7*100), ember.TTL(time.Hour)))
 	}
@@ -63,10 +63,10 @@ func snapWithHotKeys(t *testing.T, opts ...ember.Option) *bytes.Buffer {
 			require.NoError(t, source.Set(key, value, ember.TTL(24*time.Hour)))
 		}
 	}
-	return snapOf(t, source)
+	return snapshotOf(t, source)
 }
 
-func snapHotKeys(c *ember.Cache[int, string]) (hot int) {
+func countHotKeys(c *ember.Cache[int, string]) (hot int) {
 	for key := range c.All() {
 		if key >= 0 && key%10 == 0 {
 			hot++
@@ -78,13 +78,13 @@ func snapHotKeys(c *ember.Cache[int, string]) (hot int) {
 func TestRestoreKeepsTheBestEntries(t *testing.T) {
 	for _, policy := range []ember.Policy{ember.Adaptive, ember.AllKeysLRU, ember.AllKeysLFU, ember.AllKeysLRM, ember.VolatileTTL} {
 		synctest.Test(t, func(t *testing.T) {
-			data := snapWithHotKeys(t, ember.WithPolicy(policy), ember.WithSeed(1)).Bytes()
+			data := snapshotWithHotKeys(t, ember.WithPolicy(policy), ember.WithSeed(1)).Bytes()
 			// Each limit holds about a fifth of the keys, so chance would keep 100 of the 500.
-			byCount := snapCache[int, string](t, ember.WithPolicy(policy), ember.WithSeed(2), ember.WithMaxEntries(1000))
-			byBytes := snapCache[int, string](t, ember.WithPolicy(policy), ember.WithSeed(2), ember.WithMaxMemory(400_000))
+			byCount := open[int, string](t, ember.WithPolicy(policy), ember.WithSeed(2), ember.WithMaxEntries(1000))
+			byBytes := open[int, string](t, ember.WithPolicy(policy), ember.WithSeed(2), ember.WithMaxMemory(400_000))
 			for _, c := range []*ember.Cache[int, string]{byCount, byBytes} {
 				require.NoError(t, c.Restore(bytes.NewReader(data)))
-				assert.GreaterOrEqual(t, snapHotKeys(c), 480, policy)
+				assert.GreaterOrEqual(t, countHotKeys(c), 480, policy)
 			}
 			assert.Equal(t, 1000, byCount.Len())
 			assert.LessOrEqual(t, byBytes.Stats().UsedBytes, int64(400_000))
@@ -96,50 +96,50 @@ func TestRestoreKeepsTheBestEntries(t *testing.T) {
 func TestRestoredEntriesAreEvictedInTheirOldOrder(t *testing.T) {
 	for _, policy := range []ember.Policy{ember.Adaptive, ember.AllKeysLRU, ember.AllKeysLFU} {
 		synctest.Test(t, func(t *testing.T) {
-			c := snapCache[int, string](t, ember.WithPolicy(policy), ember.WithSeed(2), ember.WithMaxEntries(5000))
-			require.NoError(t, c.Restore(snapWithHotKeys(t, ember.WithPolicy(policy), ember.WithSeed(1))))
+			c := open[int, string](t, ember.WithPolicy(policy), ember.WithSeed(2), ember.WithMaxEntries(5000))
+			require.NoError(t, c.Restore(snapshotWithHotKeys(t, ember.WithPolicy(policy), ember.WithSeed(1))))
 			for key := range 3000 {
 				require.NoError(t, c.Set(-1-key, ""))
 			}
-			assert.GreaterOrEqual(t, snapHotKeys(c), 480, policy)
+			assert.GreaterOrEqual(t, countHotKeys(c), 480, policy)
 		})
 	}
 }
 
 func TestRestoreOfAFullCacheIntoTheSameBudget(t *testing.T) {
 	opts := []ember.Option{ember.WithMaxMemory(1 << 20), ember.WithPolicy(ember.AllKeysLRU), ember.WithSeed(1)}
-	source, c := snapNumbers(t, 50_000, opts...), snapCache[int, int](t, opts...)
-	require.NoError(t, c.Restore(snapOf(t, source)))
+	source, c := openNumbers(t, 50_000, opts...), open[int, int](t, opts...)
+	require.NoError(t, c.Restore(snapshotOf(t, source)))
 	assert.InEpsilon(t, source.Len(), c.Len(), 0.04, "the full cache's tables were too tight to grow, and so took less room")
 }
 
 func TestRestoreSaysWhenItDropsWhatCannotBeEvicted(t *testing.T) {
-	source := snapNumbers(t, 50)
+	source := openNumbers(t, 50)
 	for key := 50; key < 500; key++ {
 		require.NoError(t, source.Set(key, key, ember.TTL(time.Hour)))
 	}
-	c := snapCache[int, int](t, ember.WithPolicy(ember.NoEviction), ember.WithMaxEntries(300))
-	err := c.Restore(snapOf(t, source))
+	c := open[int, int](t, ember.WithPolicy(ember.NoEviction), ember.WithMaxEntries(300))
+	err := c.Restore(snapshotOf(t, source))
 	assert.ErrorIs(t, err, ember.ErrOutOfMemory)
 	assert.ErrorContains(t, err, "200 entries")
 	assert.Equal(t, 300, c.Len())
 
-	c = snapCache[int, int](t, ember.WithPolicy(ember.VolatileLRU), ember.WithMaxEntries(300))
-	assert.ErrorIs(t, c.Restore(snapOf(t, snapNumbers(t, 301))), ember.ErrOutOfMemory)
+	c = open[int, int](t, ember.WithPolicy(ember.VolatileLRU), ember.WithMaxEntries(300))
+	assert.ErrorIs(t, c.Restore(snapshotOf(t, openNumbers(t, 301))), ember.ErrOutOfMemory)
 	c.Clear()
-	assert.NoError(t, c.Restore(snapOf(t, snapNumbers(t, 301, ember.WithTTL(time.Hour)))))
+	assert.NoError(t, c.Restore(snapshotOf(t, openNumbers(t, 301, ember.WithTTL(time.Hour)))))
 }
 
 func TestRestoreSkipsAnEntryLargerThanTheBudget(t *testing.T) {
-	source, c := snapCache[int, []byte](t), snapCache[int, []byte](t, ember.WithMaxMemory(64<<10))
+	source, c := open[int, []byte](t), open[int, []byte](t, ember.WithMaxMemory(64<<10))
 	require.NoError(t, errors.Join(source.Set(1, make([]byte, 1<<20)), source.Set(2, []byte{2})))
-	require.NoError(t, c.Restore(snapOf(t, source)))
+	require.NoError(t, c.Restore(snapshotOf(t, source)))
 	assert.Equal(t, map[int][]byte{2: {2}}, maps.Collect(c.All()))
 }
 
-func snapMismatch[K comparable, V any](t *testing.T, data *bytes.Buffer, want string, opts ...ember.Option) {
+func assertMismatch[K comparable, V any](t *testing.T, data *bytes.Buffer, want string, opts ...ember.Option) {
 	t.Helper()
-	c := snapCache[K, V](t, opts...)
+	c := open[K, V](t, opts...)
 	err := c.Restore(bytes.NewReader(data.Bytes()))
 	assert.ErrorIs(t, err, ember.ErrSnapshotMismatch)
 	assert.ErrorContains(t, err, want)
@@ -147,32 +147,32 @@ func snapMismatch[K comparable, V any](t *testing.T, data *bytes.Buffer, want st
 }
 
 func TestRestoreRefusesAnotherKindOfCache(t *testing.T) {
-	data := snapOf(t, snapNumbers(t, 3))
-	snapMismatch[uint, int](t, data, `its keys are "int" and the cache's are "uint"`)
-	snapMismatch[int, time.Duration](t, data, `its values are "int" and the cache's are "time.Duration"`)
-	snapMismatch[int, int](t, data, "schema version is 0 and the cache's is 2", ember.WithSchemaVersion(2))
-	snapMismatch[int, int](t, data, "int encoded by ember_test.snapHook", withSnapHook(func() error { return nil }))
+	data := snapshotOf(t, openNumbers(t, 3))
+	assertMismatch[uint, int](t, data, `its keys are "int" and the cache's are "uint"`)
+	assertMismatch[int, time.Duration](t, data, `its values are "int" and the cache's are "time.Duration"`)
+	assertMismatch[int, int](t, data, "schema version is 0 and the cache's is 2", ember.WithSchemaVersion(2))
+	assertMismatch[int, int](t, data, "int encoded by ember_test.hookedCodec", withCodecHook(func() error { return nil }))
 
 	explicit, err := ember.DefaultCodec[int]()
 	require.NoError(t, err)
-	assert.NoError(t, snapCache[int, int](t, ember.WithCodec(explicit)).Restore(data))
+	assert.NoError(t, open[int, int](t, ember.WithCodec(explicit)).Restore(data))
 
 	type user struct{ Age, Score int }
-	data = snapOf(t, snapCache[int, user](t))
+	data = snapshotOf(t, open[int, user](t))
 	{
 		type user struct{ Score, Age int }
-		snapMismatch[int, user](t, data, "the definition of ember_test.user, the type of its values, has changed")
+		assertMismatch[int, user](t, data, "the definition of ember_test.user, the type of its values, has changed")
 	}
 }
 
 func TestRestoreOfADamagedSnapshot(t *testing.T) {
-	data, path := snapOf(t, snapNumbers(t, 20_000)).Bytes(), filepath.Join(t.TempDir(), "snap")
-	assert.ErrorIs(t, snapCache[int, int](t).RestoreFile(path), fs.ErrNotExist)
+	data, path := snapshotOf(t, openNumbers(t, 20_000)).Bytes(), filepath.Join(t.TempDir(), "snap")
+	assert.ErrorIs(t, open[int, int](t).RestoreFile(path), fs.ErrNotExist)
 
 	flipped := bytes.Clone(data)
 	flipped[len(data)-100] ^= 1
 	for want, damaged := range map[error][]byte{ember.ErrSnapshotTruncated: data[:len(data)-100], ember.ErrSnapshotCorrupt: flipped} {
-		c := snapCache[int, int](t)
+		c := open[int, int](t)
 		require.NoError(t, os.WriteFile(path, damaged, 0o600))
 		assert.ErrorIs(t, c.RestoreFile(path), want)
 		assert.ErrorContains(t, c.RestoreFile(path), path)
@@ -185,13 +185,13 @@ func TestRestoreOfADamagedSnapshot(t *testing.T) {
 		}
 	}
 	require.NoError(t, os.WriteFile(path, append(data, 0), 0o600))
-	assert.ErrorContains(t, snapCache[int, int](t).RestoreFile(path), "after its end mark")
+	assert.ErrorContains(t, open[int, int](t).RestoreFile(path), "after its end mark")
 }
 
 func TestRestoreReportsAValueThatDoesNotDecode(t *testing.T) {
 	cause := errors.New("unknown field")
-	data := snapOf(t, snapNumbers(t, 1, withSnapHook(func() error { return nil })))
-	err := snapCache[int, int](t, withSnapHook(func() error { return cause })).Restore(data)
+	data := snapshotOf(t, openNumbers(t, 1, withCodecHook(func() error { return nil })))
+	err := open[int, int](t, withCodecHook(func() error { return cause })).Restore(data)
 	assert.ErrorIs(t, err, ember.ErrSnapshotCorrupt)
 	assert.ErrorIs(t, err, cause)
 }
@@ -235,18 +235,18 @@ func goldenOptions(now *time.Time) []ember.Option {
 
 func TestFormat1StaysReadable(t *testing.T) {
 	now := goldenTime.Add(2 * time.Minute)
-	c := snapCache[string, goldenValue](t, goldenOptions(&now)...)
+	c := open[string, goldenValue](t, goldenOptions(&now)...)
 	require.NoError(t, c.RestoreFile(goldenPath))
 	assert.Equal(t, goldenValues, maps.Collect(c.All()), "a fourth entry had a TTL of one minute")
 
-	plain, full := snapInfo(t, c, "plain"), snapInfo(t, c, "full")
+	plain, full := mustInspect(t, c, "plain"), mustInspect(t, c, "full")
 	assert.Equal(t, []any{time.Duration(0), 5}, []any{plain.TTL, plain.Frequency})
 	assert.Equal(t, []any{58 * time.Minute, 8, []string{"a", "b"}}, []any{full.TTL, full.Frequency, full.Tags})
 	assert.InDelta(t, 100_000, full.Size, 1000)
-	assert.Equal(t, 8*time.Minute, snapInfo(t, c, "session").TTL)
+	assert.Equal(t, 8*time.Minute, mustInspect(t, c, "session").TTL)
 	now = goldenTime.Add(9 * time.Minute)
 	c.Get("session")
-	assert.Equal(t, 6*time.Minute, snapInfo(t, c, "session").TTL)
+	assert.Equal(t, 6*time.Minute, mustInspect(t, c, "session").TTL)
 }
 
 // FuzzRestore tries its input as a snapshot, and then as the fields of a record with valid checksums.
@@ -273,14 +273,14 @@ func FuzzRestore(f *testing.F) {
 
 		for _, data := range [][]byte{raw, sealed.Bytes()} {
 			now := goldenTime
-			c := snapCache[string, goldenValue](t, append(goldenOptions(&now), ember.WithMaxMemory(1<<20), ember.WithPolicy(ember.Policy(policy)%(ember.NoEviction+1)))...)
+			c := open[string, goldenValue](t, append(goldenOptions(&now), ember.WithMaxMemory(1<<20), ember.WithPolicy(ember.Policy(policy)%(ember.NoEviction+1)))...)
 			err := c.Restore(bytes.NewReader(data))
 			require.True(t, err == nil || strings.HasPrefix(err.Error(), "ember: the snapshot") || errors.Is(err, ember.ErrOutOfMemory), err)
 			require.LessOrEqual(t, c.Stats().UsedBytes, int64(1<<20))
 			for key := range c.All() {
 				c.Get(key)
 			}
-			require.NoError(t, snapCache[string, goldenValue](t, goldenOptions(&now)...).Restore(snapOf(t, c)))
+			require.NoError(t, open[string, goldenValue](t, goldenOptions(&now)...).Restore(snapshotOf(t, c)))
 		}
 	})
 }

@@ -12,7 +12,6 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
-	"runtime"
 	"strconv"
 	"strings"
 	"sync"
@@ -27,61 +26,42 @@ import (
 	"github.com/ember/ember"
 )
 
-// snapCache returns a cache whose structure is checked when the test ends.
-func snapCache[K comparable, V any](t testing.TB, opts ...ember.Option) *ember.Cache[K, V] {
-	t.Helper()
-	c, err := ember.New[K, V](opts...)
-	require.NoError(t, err)
-	t.Cleanup(func() {
-		assert.NoError(t, c.CheckInvariants())
-		c.Close()
-	})
-	return c
-}
-
-// snapNumbers returns a cache in which each key below n maps to itself.
-func snapNumbers(t testing.TB, n int, opts ...ember.Option) *ember.Cache[int, int] {
-	c := snapCache[int, int](t, opts...)
+// openNumbers returns a cache in which each key below n maps to itself.
+func openNumbers(t testing.TB, n int, opts ...ember.Option) *ember.Cache[int, int] {
+	c := open[int, int](t, opts...)
 	for i := range n {
 		require.NoError(t, c.Set(i, i))
 	}
 	return c
 }
 
-func snapOf[K comparable, V any](t testing.TB, c *ember.Cache[K, V]) *bytes.Buffer {
+func snapshotOf[K comparable, V any](t testing.TB, c *ember.Cache[K, V]) *bytes.Buffer {
 	t.Helper()
 	var buf bytes.Buffer
 	require.NoError(t, c.Save(&buf))
 	return &buf
 }
 
-func snapInfo[K comparable, V any](t *testing.T, c *ember.Cache[K, V], key K) ember.Info {
-	t.Helper()
-	info, ok := c.Inspect(key)
-	require.True(t, ok, "%v is missing", key)
-	return info
-}
+// hookedCodec is a codec of ints that calls a function for each value.
+type hookedCodec func() error
 
-// snapHook is a codec of ints that calls a function for each value.
-type snapHook func() error
-
-func (h snapHook) Append(dst []byte, v int) ([]byte, error) {
+func (h hookedCodec) Append(dst []byte, v int) ([]byte, error) {
 	return strconv.AppendInt(dst, int64(v), 10), h()
 }
 
-func (h snapHook) Decode(data []byte) (int, error) {
+func (h hookedCodec) Decode(data []byte) (int, error) {
 	v, err := strconv.Atoi(string(data))
 	return v, errors.Join(err, h())
 }
 
-func withSnapHook(h snapHook) ember.Option { return ember.WithCodec[int](h) }
+func withCodecHook(h hookedCodec) ember.Option { return ember.WithCodec[int](h) }
 
 func TestSnapshotRoundTripUnderEveryPolicy(t *testing.T) {
 	for from := ember.Adaptive; from <= ember.NoEviction; from++ {
-		source := snapNumbers(t, 300, ember.WithPolicy(from))
-		data := snapOf(t, source).Bytes()
+		source := openNumbers(t, 300, ember.WithPolicy(from))
+		data := snapshotOf(t, source).Bytes()
 		for _, to := range []ember.Policy{from, ember.Adaptive, ember.AllKeysLRU, ember.AllKeysLFU} {
-			c := snapCache[int, int](t, ember.WithPolicy(to), ember.WithMaxEntries(300))
+			c := open[int, int](t, ember.WithPolicy(to), ember.WithMaxEntries(300))
 			require.NoError(t, c.Restore(bytes.NewReader(data)))
 			assert.Equal(t, maps.Collect(source.All()), maps.Collect(c.All()), "%v to %v", from, to)
 		}
@@ -90,7 +70,7 @@ func TestSnapshotRoundTripUnderEveryPolicy(t *testing.T) {
 
 func TestSnapshotKeepsLifetimesTagsAndSizes(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		source := snapCache[string, string](t, ember.WithMaxMemory(1<<20))
+		source := open[string, string](t, ember.WithMaxMemory(1<<20))
 		for key, opts := range map[string][]ember.SetOption{
 			"forever": nil,
 			"short":   {ember.TTL(time.Minute)},
@@ -101,22 +81,22 @@ func TestSnapshotKeepsLifetimesTagsAndSizes(t *testing.T) {
 		} {
 			require.NoError(t, source.Set(strings.Clone(key), strings.Clone(key), opts...)) // literals take no heap
 		}
-		data := snapOf(t, source)
+		data := snapshotOf(t, source)
 		time.Sleep(time.Minute)
 
-		c := snapCache[string, string](t, ember.WithMaxMemory(1<<20), ember.WithTTL(time.Second), ember.WithPassiveExpiry(true))
+		c := open[string, string](t, ember.WithMaxMemory(1<<20), ember.WithTTL(time.Second), ember.WithPassiveExpiry(true))
 		require.NoError(t, c.Restore(data))
 		assert.Equal(t, 5, c.Len(), "the expired entry is not even stored")
 		for _, key := range []string{"forever", "long", "idle", "capped", "distant"} {
-			want, got := snapInfo(t, source, key), snapInfo(t, c, key)
+			want, got := mustInspect(t, source, key), mustInspect(t, c, key)
 			assert.Equal(t, []any{want.TTL, want.Size, want.Tags}, []any{got.TTL, got.Size, got.Tags}, key)
 		}
 
 		time.Sleep(8 * time.Minute)
 		c.Get("idle")
 		c.Get("capped")
-		assert.Equal(t, 10*time.Minute, snapInfo(t, c, "idle").TTL)
-		assert.Equal(t, 6*time.Minute, snapInfo(t, c, "capped").TTL)
+		assert.Equal(t, 10*time.Minute, mustInspect(t, c, "idle").TTL)
+		assert.Equal(t, 6*time.Minute, mustInspect(t, c, "capped").TTL)
 		assert.Equal(t, 1, c.DeleteTag("a"))
 	})
 }
@@ -125,15 +105,15 @@ func TestSnapshotFromTheFutureDoesNotLengthenLives(t *testing.T) {
 	at := func(year int) ember.Option {
 		return ember.WithClock(func() time.Time { return time.Date(year, 1, 1, 0, 0, 0, 0, time.UTC) })
 	}
-	c := snapCache[int, int](t, at(2000))
-	require.NoError(t, c.Restore(snapOf(t, snapNumbers(t, 1, at(2001), ember.WithTTL(time.Minute)))))
-	assert.Equal(t, time.Minute, snapInfo(t, c, 0).TTL)
+	c := open[int, int](t, at(2000))
+	require.NoError(t, c.Restore(snapshotOf(t, openNumbers(t, 1, at(2001), ember.WithTTL(time.Minute)))))
+	assert.Equal(t, time.Minute, mustInspect(t, c, 0).TTL)
 }
 
 func TestSnapshotKeepsRefreshTimes(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		timed, untimed := snapOf(t, snapNumbers(t, 1, ember.WithRefreshAfter(time.Minute))), snapOf(t, snapNumbers(t, 2))
-		c := snapCache[int, int](t, ember.WithRefreshAfter(time.Hour))
+		timed, untimed := snapshotOf(t, openNumbers(t, 1, ember.WithRefreshAfter(time.Minute))), snapshotOf(t, openNumbers(t, 2))
+		c := open[int, int](t, ember.WithRefreshAfter(time.Hour))
 		require.NoError(t, errors.Join(c.Restore(timed), c.Restore(untimed)))
 		refreshed := func(key int) bool {
 			_, err := c.GetOrLoad(t.Context(), key, func(context.Context, int) (int, error) { return -1, nil })
@@ -153,15 +133,15 @@ func TestSnapshotKeepsFrequency(t *testing.T) {
 	for _, policy := range []ember.Policy{ember.Adaptive, ember.AllKeysLFU} {
 		synctest.Test(t, func(t *testing.T) {
 			opts := []ember.Option{ember.WithPolicy(policy), ember.WithSeed(1), ember.WithClock(time.Now)}
-			source, c := snapNumbers(t, 2, opts...), snapCache[int, int](t, opts...)
+			source, c := openNumbers(t, 2, opts...), open[int, int](t, opts...)
 			for range 20 {
 				time.Sleep(time.Second)
 				source.Get(1)
 			}
-			require.NoError(t, c.Restore(snapOf(t, source)))
-			assert.Greater(t, snapInfo(t, c, 1).Frequency, snapInfo(t, c, 0).Frequency)
+			require.NoError(t, c.Restore(snapshotOf(t, source)))
+			assert.Greater(t, mustInspect(t, c, 1).Frequency, mustInspect(t, c, 0).Frequency)
 			for key := range 2 {
-				assert.Equal(t, snapInfo(t, source, key).Frequency, snapInfo(t, c, key).Frequency, policy)
+				assert.Equal(t, mustInspect(t, source, key).Frequency, mustInspect(t, c, key).Frequency, policy)
 			}
 		})
 	}
@@ -169,7 +149,7 @@ func TestSnapshotKeepsFrequency(t *testing.T) {
 
 func TestSaveWhileServing(t *testing.T) {
 	const steady = 5000
-	source := snapNumbers(t, steady)
+	source := openNumbers(t, steady)
 	var done atomic.Bool
 	var writer sync.WaitGroup
 	writer.Go(func() {
@@ -184,18 +164,18 @@ func TestSaveWhileServing(t *testing.T) {
 	defer writer.Wait()
 	defer done.Store(true)
 	for range 3 {
-		c := snapCache[int, int](t)
-		require.NoError(t, c.Restore(snapOf(t, source)))
+		c := open[int, int](t)
+		require.NoError(t, c.Restore(snapshotOf(t, source)))
 		c.DeleteTag("churn")
-		assert.Equal(t, maps.Collect(snapNumbers(t, steady).All()), maps.Collect(c.All()))
+		assert.Equal(t, maps.Collect(openNumbers(t, steady).All()), maps.Collect(c.All()))
 	}
 }
 
 func TestSaveHoldsALeaseWhileItEncodes(t *testing.T) {
 	var c *ember.Cache[int, int]
 	var events []string
-	c = snapNumbers(t, 1, ember.WithOnRemove(func(int, int, ember.Cause) { events = append(events, "released") }),
-		withSnapHook(func() error {
+	c = openNumbers(t, 1, ember.WithOnRemove(func(int, int, ember.Cause) { events = append(events, "released") }),
+		withCodecHook(func() error {
 			c.Delete(0)
 			events = append(events, "encoded")
 			return nil
@@ -206,7 +186,7 @@ func TestSaveHoldsALeaseWhileItEncodes(t *testing.T) {
 
 func TestSaveFailsIfTheCacheClosesMeanwhile(t *testing.T) {
 	var c *ember.Cache[int, int]
-	c = snapNumbers(t, 100, withSnapHook(func() error { return c.Close() }))
+	c = openNumbers(t, 100, withCodecHook(func() error { return c.Close() }))
 	path := filepath.Join(t.TempDir(), "snap")
 	assert.ErrorIs(t, c.SaveFile(path), ember.ErrClosed)
 	assert.NoFileExists(t, path)
@@ -214,88 +194,81 @@ func TestSaveFailsIfTheCacheClosesMeanwhile(t *testing.T) {
 	assert.ErrorIs(t, c.Restore(new(bytes.Buffer)), ember.ErrClosed)
 }
 
-// snapFullDisk accepts that many bytes.
-type snapFullDisk int
+// fullDisk accepts that many bytes.
+type fullDisk int
 
-func (d *snapFullDisk) Write(p []byte) (int, error) {
-	if *d -= snapFullDisk(len(p)); *d < 0 {
+func (d *fullDisk) Write(p []byte) (int, error) {
+	if *d -= fullDisk(len(p)); *d < 0 {
 		return 0, io.ErrShortWrite
 	}
 	return len(p), nil
 }
 
 func TestSaveReportsErrors(t *testing.T) {
-	c := snapNumbers(t, 10_000, ember.WithClock(func() time.Time { return time.Unix(0, 0) }))
-	for _, room := range []int{0, 30, 1000, snapOf(t, c).Len() - 1} {
-		disk := snapFullDisk(room)
+	c := openNumbers(t, 10_000, ember.WithClock(func() time.Time { return time.Unix(0, 0) }))
+	for _, room := range []int{0, 30, 1000, snapshotOf(t, c).Len() - 1} {
+		disk := fullDisk(room)
 		assert.ErrorIs(t, c.Save(&disk), io.ErrShortWrite, room)
 	}
 
 	var buf bytes.Buffer
-	err := snapCache[string, struct{ Done chan int }](t).Save(&buf)
+	err := open[string, struct{ Done chan int }](t).Save(&buf)
 	assert.ErrorIs(t, err, ember.ErrUnsupportedType)
 	assert.ErrorContains(t, err, ".Done")
-	assert.ErrorContains(t, snapCache[*int, int](t).Save(&buf), "a pointer in a key")
+	assert.ErrorContains(t, open[*int, int](t).Save(&buf), "a pointer in a key")
 	assert.Zero(t, buf.Len())
 
-	mixed := snapCache[int, any](t)
+	mixed := open[int, any](t)
 	require.NoError(t, mixed.Set(1, io.EOF))
 	assert.ErrorIs(t, mixed.Save(&buf), ember.ErrUnsupportedType)
 	assert.ErrorIs(t, mixed.Restore(&buf), ember.ErrSnapshotTruncated)
 }
 
-// snapCareless breaks both of Codec's rules about buffers.
-type snapCareless struct{}
+// carelessCodec breaks both of Codec's rules about buffers.
+type carelessCodec struct{}
 
-func (snapCareless) Append(_, v []byte) ([]byte, error) { return v, nil }
-func (snapCareless) Decode(data []byte) ([]byte, error) { return data, nil }
+func (carelessCodec) Append(_, v []byte) ([]byte, error) { return v, nil }
+func (carelessCodec) Decode(data []byte) ([]byte, error) { return data, nil }
 
-type snapPointerKeys struct{}
+type pointerKeyCodec struct{}
 
-func (snapPointerKeys) Append(dst []byte, k *int) ([]byte, error) { return append(dst, byte(*k)), nil }
-func (snapPointerKeys) Decode(data []byte) (*int, error) {
+func (pointerKeyCodec) Append(dst []byte, k *int) ([]byte, error) { return append(dst, byte(*k)), nil }
+func (pointerKeyCodec) Decode(data []byte) (*int, error) {
 	k := int(data[0])
 	return &k, nil
 }
 
 func TestSnapshotWithCustomCodecs(t *testing.T) {
-	opts := []ember.Option{ember.WithCodec[[]byte](snapCareless{}), ember.WithKeyCodec[*int](snapPointerKeys{})}
-	source, c := snapCache[*int, []byte](t, opts...), snapCache[*int, []byte](t, opts...)
+	opts := []ember.Option{ember.WithCodec[[]byte](carelessCodec{}), ember.WithKeyCodec[*int](pointerKeyCodec{})}
+	source, c := open[*int, []byte](t, opts...), open[*int, []byte](t, opts...)
 	for i := range 200 {
 		require.NoError(t, source.Set(&i, bytes.Repeat([]byte{byte(i)}, 1000)))
 	}
-	require.NoError(t, c.Restore(snapOf(t, source)))
+	require.NoError(t, c.Restore(snapshotOf(t, source)))
 	require.Equal(t, 200, c.Len())
 	for key, value := range c.All() {
 		require.Equal(t, bytes.Repeat([]byte{byte(*key)}, 1000), value)
 	}
 }
 
-func snapLiveHeap() int64 {
-	var stats runtime.MemStats
-	runtime.GC()
-	runtime.ReadMemStats(&stats)
-	return int64(stats.HeapAlloc)
-}
-
 func TestSnapshotMemoryDoesNotGrowWithTheCache(t *testing.T) {
 	const entries, allowed = 200_000, 1 << 20 // the file is over twice that
 	var calls, peak int64
-	hook := withSnapHook(func() error {
+	hook := withCodecHook(func() error {
 		if calls++; calls%(entries/4) == 0 {
-			peak = max(peak, snapLiveHeap())
+			peak = max(peak, heapInUse())
 		}
 		return nil
 	})
-	source, path := snapNumbers(t, entries, hook), filepath.Join(t.TempDir(), "snap")
-	before := snapLiveHeap()
+	source, path := openNumbers(t, entries, hook), filepath.Join(t.TempDir(), "snap")
+	before := heapInUse()
 	require.NoError(t, source.SaveFile(path))
 	require.NotZero(t, peak)
 	assert.Less(t, peak-before, int64(allowed))
 	t.Logf("saving: %d bytes", peak-before)
 
-	c := snapCache[int, int](t, hook, ember.WithMaxEntries(entries/2))
-	before, peak = snapLiveHeap(), 0
+	c := open[int, int](t, hook, ember.WithMaxEntries(entries/2))
+	before, peak = heapInUse(), 0
 	require.NoError(t, c.RestoreFile(path))
 	require.NotZero(t, peak)
 	assert.Less(t, peak-before-c.Stats().UsedBytes, int64(allowed))
@@ -306,7 +279,7 @@ func TestKillDuringSaveFile(t *testing.T) {
 	const entries, variable = 20_000, "EMBER_TEST_SAVE_TO"
 	if path := os.Getenv(variable); path != "" {
 		saved := 0
-		c := snapNumbers(t, entries, withSnapHook(func() error {
+		c := openNumbers(t, entries, withCodecHook(func() error {
 			if saved++; saved == entries {
 				fmt.Println("saving")
 				_, _ = io.Copy(io.Discard, os.Stdin) // until the kill
@@ -318,8 +291,8 @@ func TestKillDuringSaveFile(t *testing.T) {
 	}
 
 	dir := t.TempDir()
-	path, hook := filepath.Join(dir, "snap"), withSnapHook(func() error { return nil })
-	previous := snapNumbers(t, 10, hook)
+	path, hook := filepath.Join(dir, "snap"), withCodecHook(func() error { return nil })
+	previous := openNumbers(t, 10, hook)
 	require.NoError(t, previous.SaveFile(path))
 	files := func() []fs.DirEntry {
 		list, err := os.ReadDir(dir)
@@ -341,7 +314,7 @@ func TestKillDuringSaveFile(t *testing.T) {
 		partial, err := files()[0].Info()
 		require.NoError(t, err)
 		assert.Greater(t, partial.Size(), int64(entries))
-		c := snapCache[int, int](t, hook)
+		c := open[int, int](t, hook)
 		require.NoError(t, c.RestoreFile(path))
 		assert.Equal(t, maps.Collect(previous.All()), maps.Collect(c.All()))
 	}
@@ -351,11 +324,11 @@ func TestKillDuringSaveFile(t *testing.T) {
 
 func BenchmarkSnapshot(b *testing.B) {
 	const entries = 1_000_000
-	source := snapCache[string, int](b, ember.WithMaxEntries(entries))
+	source := open[string, int](b, ember.WithMaxEntries(entries))
 	for i := range entries {
 		require.NoError(b, source.Set("key:"+strconv.Itoa(i), i, ember.TTL(time.Hour)))
 	}
-	data := snapOf(b, source).Bytes()
+	data := snapshotOf(b, source).Bytes()
 	b.Run("Save", func(b *testing.B) {
 		for b.Loop() {
 			require.NoError(b, source.Save(io.Discard))
