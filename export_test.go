@@ -1,5 +1,7 @@
 package ember
 
+// What the tests in package ember_test need beyond the public API.
+
 import (
 	"errors"
 	"fmt"
@@ -9,6 +11,20 @@ import (
 
 // CollideAllHashes gives every key the same hash. Call it before the first write.
 func (c *Cache[K, V]) CollideAllHashes() { c.hasher = keyhash.Colliding[K]() }
+
+// Flights returns the number of keys that are registered as being loaded.
+func (c *Cache[K, V]) Flights() (n int) {
+	for i := range c.dict.shards {
+		s := &c.dict.shards[i]
+		s.mu.Lock()
+		n += len(c.flightsOf(s).byKey)
+		s.mu.Unlock()
+	}
+	return n
+}
+
+// BackgroundIsAwake reports whether a background run is to follow.
+func (c *Cache[K, V]) BackgroundIsAwake() bool { return c.background.wanted.Load() }
 
 // CheckInvariants validates the whole structure. No call may be in progress, and no cleared table
 // may be waiting in the queue.
