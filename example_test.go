@@ -3,10 +3,12 @@ package ember_test
 import (
 	"context"
 	"errors"
+	"flag"
 	"fmt"
 	"log"
+	"log/slog"
 	"maps"
-	"slices"
+	"os"
 	"strings"
 	"sync/atomic"
 	"time"
@@ -73,8 +75,10 @@ func ExampleWithSizer() {
 
 	_ = cache.Set("a.idx", mappedFile{600 << 20})
 	_ = cache.Set("b.idx", mappedFile{600 << 20})
-	fmt.Println(slices.Collect(maps.Keys(maps.Collect(cache.All()))))
-	// Output: [b.idx]
+	for name := range cache.All() {
+		fmt.Println(name)
+	}
+	// Output: b.idx
 }
 
 func ExampleSize() {
@@ -125,6 +129,16 @@ func ExampleParsePolicy() {
 	// Output: true <nil>
 }
 
+func ExamplePolicy_UnmarshalText() {
+	var policy ember.Policy
+	flags := flag.NewFlagSet("server", flag.ExitOnError)
+	flags.TextVar(&policy, "policy", ember.Adaptive, "what a full cache evicts")
+
+	_ = flags.Parse([]string{"-policy", "volatile-ttl"})
+	fmt.Println(policy)
+	// Output: volatile-ttl
+}
+
 func ExampleParseSize() {
 	for _, text := range []string{"64mb", "1.5 GiB", "2k"} {
 		fmt.Println(ember.ParseSize(text))
@@ -133,6 +147,22 @@ func ExampleParseSize() {
 	// 67108864 <nil>
 	// 1610612736 <nil>
 	// 2000 <nil>
+}
+
+func ExampleCache_Peek() {
+	var minutes atomic.Int64
+	sessions, _ := ember.New[string, string](ember.WithClock(func() time.Time { return time.Unix(60*minutes.Load(), 0) }))
+	defer sessions.Close()
+
+	_ = sessions.Set("token", "user 42", ember.IdleTimeout(30*time.Minute))
+	for range 2 {
+		minutes.Add(20)
+		_, ok := sessions.Peek("token") // unlike Get, it does not keep the session alive
+		fmt.Println(minutes.Load(), "minutes:", ok)
+	}
+	// Output:
+	// 20 minutes: true
+	// 40 minutes: false
 }
 
 func ExampleCache_Add() {
@@ -255,6 +285,16 @@ func ExampleKeepTTL() {
 	info, _ := cache.Inspect("k")
 	fmt.Println(info.TTL.Round(time.Minute))
 	// Output: 10m0s
+}
+
+func ExampleNoTTL() {
+	cache, _ := ember.New[string, int](ember.WithTTL(time.Hour))
+	defer cache.Close()
+
+	_ = cache.Set("k", 1, ember.NoTTL())
+	info, _ := cache.Inspect("k")
+	fmt.Println("has a deadline:", !info.Deadline.IsZero())
+	// Output: has a deadline: false
 }
 
 func ExampleCache_ExpireIf() {
@@ -383,6 +423,26 @@ func ExampleWithOnRemove() {
 	// a 1 replaced
 	// a 2 evicted
 	// b 3 closed
+}
+
+func ExampleWithLogger() {
+	levelAndMessage := func(_ []string, attr slog.Attr) slog.Attr {
+		if attr.Key != slog.LevelKey && attr.Key != slog.MessageKey {
+			return slog.Attr{}
+		}
+		return attr
+	}
+	cache, _ := ember.New[string, int](
+		ember.WithLogger(slog.New(slog.NewTextHandler(os.Stdout, &slog.HandlerOptions{ReplaceAttr: levelAndMessage}))),
+		ember.WithOnRemove(func(string, int, ember.Cause) { panic("a bug in the listener") }),
+	)
+	defer cache.Close()
+
+	_ = cache.Set("k", 1)
+	fmt.Println("deleted:", cache.Delete("k"))
+	// Output:
+	// level=ERROR msg="ember: the listener panicked"
+	// deleted: true
 }
 
 func ExampleCache_Unlink() {
@@ -560,6 +620,18 @@ func ExampleWithNegativeTTL() {
 	// querying 404
 	// ember: not found
 	// ember: not found
+}
+
+func ExampleWithLoadTimeout() {
+	cache, _ := ember.New[string, int](ember.WithLoadTimeout(time.Millisecond))
+	defer cache.Close()
+
+	_, err := cache.GetOrLoad(context.Background(), "k", func(ctx context.Context, _ string) (int, error) {
+		<-ctx.Done() // a source that never answers
+		return 0, ctx.Err()
+	})
+	fmt.Println(errors.Is(err, context.DeadlineExceeded))
+	// Output: true
 }
 
 func ExampleCache_Stats() {
