@@ -82,6 +82,7 @@ func (c *Codec[T]) borrow() *scratch[T] {
 	return s
 }
 
+// giveBack is only for a call that succeeded: one that failed leaves its error and depth in s.
 func (c *Codec[T]) giveBack(s *scratch[T]) {
 	var zero T
 	s.value = zero

@@ -3,8 +3,7 @@
 // A type is compiled once into a plan (plan.go): the offsets at which its values refer to other
 // memory. A walk (walk.go) follows the plans and charges each object what the allocator hands out
 // for it (alloc.go, maps.go). It stays out of what is shared or guarded by a lock (rules.go).
-// The simplest values need no walk (shallow.go). All that depends on how the runtime lays out
-// memory is in layout.go.
+// The simplest values need no walk (shallow.go). All unsafe code is in layout.go.
 package sizeof
 
 import (

@@ -29,7 +29,7 @@ type item struct {
 	key      string
 	payload  []byte
 	state    atomic.Int32
-	poisoned bool // measuring it panics
+	poisoned bool // its FreeEffort panics
 }
 
 // itemBytes is the allocation of an item on 64-bit platforms.
