@@ -5,6 +5,7 @@ package main
 // no new call sees the old rows. Writes that go around this type are seen when the TTL ends.
 
 import (
+	"bytes"
 	"context"
 	"database/sql"
 	"database/sql/driver"
@@ -63,8 +64,15 @@ func bind(q query, args []any) (key queryKey, values []any, err error) {
 		if err != nil {
 			return key, nil, fmt.Errorf("argument %d: %w", i+1, err)
 		}
+		spelling := value
+		switch v := value.(type) {
+		case []byte:
+			value = bytes.Clone(v) // the query goes on after a caller has given up and reused its buffer
+		case time.Time:
+			spelling = v.Round(0).String() // %#v gives the zone's name, which may be empty, and not its offset
+		}
 		values = append(values, value)
-		spelled = fmt.Appendf(spelled, "%T(%#v)", value, value)
+		spelled = fmt.Appendf(spelled, "%T(%#v)", value, spelling)
 	}
 	return queryKey{q.sql, string(spelled)}, values, nil
 }

@@ -5,6 +5,7 @@ import (
 	"strings"
 	"sync"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -41,6 +42,36 @@ func TestDifferentArgumentsNeverShareAResult(t *testing.T) {
 		require.NoError(t, err)
 		assert.Equal(t, []row{{name, nil}}, rows)
 	}
+}
+
+func TestTimesInDifferentZonesNeverShareAResult(t *testing.T) {
+	shop, echo := newShop(t), query{sql: "SELECT ?"}
+	at := func(offsetHours int) []row {
+		rows, err := shop.read(t.Context(), echo, time.Date(2024, 5, 1, 10, 0, 0, 0, time.FixedZone("", offsetHours*3600)))
+		require.NoError(t, err)
+		return rows
+	}
+	assert.NotEqual(t, at(1), at(2))
+}
+
+func TestAQueryThatOutlivesItsCallerKeepsItsArguments(t *testing.T) {
+	shop, echo := newShop(t), query{sql: "SELECT ?"}
+	only, err := shop.db.Conn(t.Context()) // holds the query back
+	require.NoError(t, err)
+	ctx, cancel := context.WithCancel(t.Context())
+	go func() {
+		defer cancel()
+		assert.Eventually(t, func() bool { return shop.queries.Load() == 1 }, 10*time.Second, time.Millisecond)
+	}()
+	buffer := []byte("old")
+	_, err = shop.read(ctx, echo, buffer)
+	require.ErrorIs(t, err, context.Canceled)
+	copy(buffer, "new")
+	require.NoError(t, only.Close())
+
+	rows, err := shop.read(t.Context(), echo, []byte("old"))
+	require.NoError(t, err)
+	assert.Equal(t, []row{{[]byte("old")}}, rows)
 }
 
 func TestAnErrorIsNotCached(t *testing.T) {
