@@ -39,7 +39,8 @@ type Config[K comparable, V any] struct {
 	// bytes, and a key that does not decode to itself is refused.
 	KeyCodec ember.Codec[K]
 
-	// Logger is told when tracking stops and when a loaded value cannot be stored. The default is [slog.Default].
+	// Logger is told when tracking stops, when a loaded value cannot be stored, and when a loader
+	// panics on a goroutine other than its caller's. The default is [slog.Default].
 	Logger *slog.Logger
 }
 

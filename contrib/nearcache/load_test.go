@@ -5,7 +5,9 @@ package nearcache_test
 import (
 	"context"
 	"errors"
+	"log/slog"
 	"strconv"
+	"strings"
 	"sync"
 	"testing"
 	"time"
@@ -124,6 +126,17 @@ func TestALoadThatStoresNothingLeavesNothing(t *testing.T) {
 		<-ctx.Done()
 		return result{}, ctx.Err()
 	}), context.DeadlineExceeded)
+}
+
+func TestALoadersPanicReachesTheLogger(t *testing.T) {
+	t.Parallel()
+	var log strings.Builder
+	logger := slog.New(slog.NewTextHandler(&log, &slog.HandlerOptions{Level: slog.LevelError}))
+	c := open(t, redistest.Start(t).Client(t), textConfig{Logger: logger})
+	assert.Panics(t, func() {
+		_, _ = c.GetOrLoad(t.Context(), "k", func(context.Context, string) (string, error) { panic("broken") })
+	})
+	assert.Contains(t, log.String(), "panic=broken")
 }
 
 func TestALoadersResultSetsItsDeadlineAndTags(t *testing.T) {

@@ -58,7 +58,7 @@ func New[K comparable, V any](client redis.UniversalClient, config Config[K, V])
 	if c.local, err = ember.New[K, localCopy[V]](options...); err != nil {
 		return nil, fmt.Errorf("nearcache: Config.MaxMemory or Config.Sizer: %w", err)
 	}
-	if c.loads, err = ember.New[loadKey[K], V](ember.WithLoadTimeout(c.loadLimit())); err != nil {
+	if c.loads, err = ember.New[loadKey[K], V](ember.WithLoadTimeout(c.loadLimit()), ember.WithLogger(config.Logger)); err != nil {
 		c.local.Close()
 		return nil, err
 	}
