@@ -25,14 +25,14 @@ type link struct {
 	channel string // only this link subscribes to it, which shows what server the link is on
 	client  *redis.Client
 	stream  *redis.PubSub
-	pongs   chan struct{}
+	answers chan struct{}   // to the subscription and to each ping
 	ctx     context.Context // ends with the link, for its cause
 	end     context.CancelCauseFunc
 }
 
 // openLink connects as node does. The link calls changed with each announced name that has one of the prefixes.
 func openLink(ctx context.Context, node *redis.Client, prefixes []string, changed func(name string)) *link {
-	l := &link{channel: "ember-link:" + rand.Text(), pongs: make(chan struct{}, 1)}
+	l := &link{channel: "ember-link:" + rand.Text(), answers: make(chan struct{}, 1)}
 	l.ctx, l.end = context.WithCancelCause(ctx)
 	l.client = redis.NewClient(l.options(node.Options(), prefixes))
 	l.stream = l.client.Subscribe(l.ctx)
@@ -115,7 +115,7 @@ func (l *link) receive(changed func(name string)) error {
 
 func (l *link) answered() {
 	select {
-	case l.pongs <- struct{}{}:
+	case l.answers <- struct{}{}:
 	case <-l.ctx.Done():
 	}
 }
@@ -123,7 +123,7 @@ func (l *link) answered() {
 // awaitAnswer waits for the answer to the one request that is outstanding: first the subscription, then each ping.
 func (l *link) awaitAnswer() error {
 	select {
-	case <-l.pongs:
+	case <-l.answers:
 		return nil
 	case <-l.ctx.Done():
 		return context.Cause(l.ctx)

@@ -68,12 +68,12 @@ func (c *Cache[K, V]) fetch(ctx context.Context, key K, at place) (value V, foun
 		}
 		return result, nil
 	})
-	answers := err != nil || usable(shared)
+	applies := err != nil || usable(shared) // the shared read may have begun long before this call
 	if failed, ok := errors.AsType[*readError](err); ok {
-		answers, err = failed.lease == g.lease, failed.error
+		applies, err = failed.lease == g.lease, failed.error
 	}
 	// The shared read's own deadline passes only if the process was frozen.
-	if !answers || errors.Is(err, context.DeadlineExceeded) && !isServerFailure(err) {
+	if !applies || errors.Is(err, context.DeadlineExceeded) && !isServerFailure(err) {
 		return c.readThrough(ctx, at)
 	}
 	return outcome(shared.value, err)

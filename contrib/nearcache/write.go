@@ -120,7 +120,7 @@ func (c *Cache[K, V]) write(ctx context.Context, script *redis.Script, key K, ar
 	reply, ok, err = c.server.write(ctx, script, at, args...)
 	// The announcement may come after the caller's next read. A write that failed may have happened too.
 	c.local.Delete(key)
-	c.loads.Delete(loadKey[K]{key: key})
+	c.loads.Delete(loadKey[K]{key: key}) // a load without the server has no claim for the write to void
 	return reply, ok, err
 }
 

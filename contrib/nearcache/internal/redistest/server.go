@@ -27,7 +27,7 @@ const host = "127.0.0.1"
 
 func binary() string { return cmp.Or(os.Getenv("EMBER_REDIS_SERVER"), "redis-server") }
 
-// Main runs a package's tests, with a server for examples at $REDIS_ADDR, and exits.
+// Main runs a package's tests, with a server for examples at $REDIS_ADDR.
 // With no server binary it skips them all, or fails if $CI is set.
 func Main(m *testing.M) {
 	if _, err := exec.LookPath(binary()); err != nil {
