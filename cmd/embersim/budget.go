@@ -42,7 +42,13 @@ func parseBudget(text string) (budget, error) {
 
 // compareBudgets orders budgets from small to large, entry counts before sizes.
 func compareBudgets(a, b budget) int {
-	return cmp.Or(strings.Compare(b.unit(), a.unit()), cmp.Compare(a.limit, b.limit))
+	switch {
+	case a.inBytes == b.inBytes:
+		return cmp.Compare(a.limit, b.limit)
+	case a.inBytes:
+		return 1
+	}
+	return -1
 }
 
 func (b budget) unit() string {

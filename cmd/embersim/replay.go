@@ -83,10 +83,11 @@ func (r *replay) read(log *logFile) error {
 	if reader.caution != "" {
 		r.note("%s: %s", log.name, reader.caution)
 	}
-	for end := errEmpty; ; end = nil {
+	before := r.total.requests
+	for {
 		req, err := reader.next()
 		if errors.Is(err, io.EOF) {
-			return end
+			break
 		}
 		if err != nil {
 			return err
@@ -95,6 +96,10 @@ func (r *replay) read(log *logFile) error {
 			return reader.locate(err)
 		}
 	}
+	if r.total.requests == before {
+		return errEmpty
+	}
+	return nil
 }
 
 // admit checks that a log has the columns that the run needs.

@@ -139,6 +139,14 @@ func (s *settings) countsBytes() bool { return s.budgets[len(s.budgets)-1].inByt
 
 func (s *settings) expires() bool { return s.ttl > 0 || s.idle > 0 }
 
+// shorterTimeout passes over a timeout that is not set.
+func (s *settings) shorterTimeout() time.Duration {
+	if s.ttl > 0 && s.idle > 0 {
+		return min(s.ttl, s.idle)
+	}
+	return max(s.ttl, s.idle)
+}
+
 func (s *settings) validate() error {
 	switch {
 	case s.ttl < 0 || s.idle < 0:

@@ -1,7 +1,6 @@
 package main
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"sync/atomic"
@@ -50,7 +49,7 @@ func newTrial(s *settings, b budget, policy ember.Policy) (*trial, error) {
 		return nil, fmt.Errorf("budget %v: %w", b, err)
 	}
 	if s.expires() {
-		t.sweeper = newSweeper(t.cache, min(cmp.Or(s.ttl, s.idle), cmp.Or(s.idle, s.ttl)))
+		t.sweeper = newSweeper(t.cache, s.shorterTimeout())
 	}
 	return t, nil
 }
