@@ -191,20 +191,25 @@ func TestSizerAndClockMayCallTheCache(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var shared atomic.Pointer[intCache]
 		var inside atomic.Bool
-		reenter := func() {
+		var bySizer, byClock atomic.Int32
+		reenter := func(calls *atomic.Int32) {
 			if c := shared.Load(); c != nil && !inside.Swap(true) {
+				calls.Add(1)
 				c.Stats() // takes every shard's lock
 				_, _ = c.Add("inner", 1, ember.Tags("t"))
 				inside.Store(false)
 			}
 		}
 		c := open[string, int](t, ember.WithMaxMemory(1<<20), ember.WithMaxEntries(3), ember.WithTTL(time.Second),
-			ember.WithSizer(func(string, int) int64 { reenter(); return 1 }), ember.WithClock(func() time.Time { reenter(); return time.Now() }))
+			ember.WithSizer(func(string, int) int64 { reenter(&bySizer); return 1 }),
+			ember.WithClock(func() time.Time { reenter(&byClock); return time.Now() }))
 		shared.Store(c)
 		callEveryMethod(c, "k")
 		setRange(t, c, 0, 20)
 		elapse(2 * time.Second)
 		shared.Store(nil)
+		require.Positive(t, bySizer.Load())
+		require.Positive(t, byClock.Load())
 		require.Subset(t, []string{"inner"}, scanAll(c, 10))
 	})
 }

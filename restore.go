@@ -171,7 +171,7 @@ func (s *restorer[K, V]) place(saved *snapfile.Record, waited bool) error {
 	switch stored, err := c.addRecord(hash, r); {
 	case stored:
 		s.weightAdded += weightOf(saved)
-	case errors.Is(err, ErrOutOfMemory) || errors.Is(err, ErrTooLarge):
+	case isAboutRoom(err):
 		if r.rank(s.cfg.policy, s.now) == topRank {
 			s.lost++
 		}

@@ -45,8 +45,8 @@ func (c *Cache[K, V]) Save(w io.Writer) error {
 		return err
 	}
 	var saved snapfile.Record
-	references := func(bytes []*byte, key *K, value *V) []*byte {
-		return values.appendReferences(keys.appendReferences(bytes, key), value)
+	references := func(found []*byte, key *K, value *V) []*byte {
+		return values.appendReferences(keys.appendReferences(found, key), value)
 	}
 	err = c.eachRecord(references, func(r *record[K, V]) (err error) {
 		if saved.Key, err = keys.encode(saved.Key, r.key); err != nil {
@@ -127,11 +127,11 @@ func chooseCodec[T any](option any, compile func() (*codec.Codec[T], error)) (sn
 	return snapshotCodec[T]{snapfile.Type{Fingerprint: compiled.Fingerprint(), Name: name}, compiled, compiled}, nil
 }
 
-func (s *snapshotCodec[T]) appendReferences(bytes []*byte, v *T) []*byte {
+func (s *snapshotCodec[T]) appendReferences(found []*byte, v *T) []*byte {
 	if s.compiled == nil {
-		return bytes
+		return found
 	}
-	return s.compiled.AppendReferences(bytes, v)
+	return s.compiled.AppendReferences(found, v)
 }
 
 // encode overwrites buf with v's encoding. Buffers are reused, so here and in decode a custom codec
