@@ -261,6 +261,14 @@ func TestEvictionDrawsItsNumberOfSamplesOnAverage(t *testing.T) {
 		inBubble(t, fmt.Sprint(samples), func(t *testing.T) {
 			c := openInts(t, WithPolicy(AllKeysLRU), WithMaxEntries(keys), WithSamples(samples))
 			setSpan(t, c, 0, keys)
+			for i := range c.dict.shards { // a resize would move entries past the hand
+				s := &c.dict.shards[i]
+				s.mu.Lock()
+				for more := true; more; {
+					more = c.resize(s, backgroundSteps, unlimited)
+				}
+				s.mu.Unlock()
+			}
 			h := c.hands.all[0].Load()
 			ahead := func() (entries int) { // of the hand, in its first lap
 				for shard, cursor := h.shard, h.cursor; shard < len(c.dict.shards); shard++ {
@@ -271,9 +279,9 @@ func TestEvictionDrawsItsNumberOfSamplesOnAverage(t *testing.T) {
 			}
 			require.Equal(t, keys, ahead())
 			require.NoError(t, c.Configure(WithMaxEntries(keys-evictions)))
-			// Samples are drawn ahead in batches, and a resize may move a few entries past the hand.
+			// Samples are drawn ahead in batches.
 			assert.Less(t, -h.owed, maxDrawn)
-			assert.InDelta(t, samples*evictions-h.owed, keys-ahead(), float64(2*bucketSlots+samples/2))
+			assert.Equal(t, samples*evictions-h.owed, keys-ahead())
 		})
 	}
 }

@@ -1,7 +1,7 @@
 package ember
 
 // Resizing. A shard that is too full or too empty gets a second table, and its buckets move there
-// a few at a time: one with each write, and for a millisecond on each background tick.
+// a few at a time: four with each write, and for a millisecond on each background tick.
 //
 // The second table is reserved from the budget first. If it does not fit, chains grow longer; once
 // they are too long, writers are asked to gather room for it (budget.go).
@@ -26,7 +26,7 @@ const (
 
 	maxShrink        = 8  // a table shrinks at most this many times at once
 	avoidFactor      = 4  // during a snapshot, how much further a load must go before a resize
-	shrinkSteps      = 4  // for each write while shrinking, when a chain holds about one entry
+	writeSteps       = 4  // reads move nothing, so writes hurry: with one step, reads after a fill are about 8% slower
 	emptyVisits      = 10 // empty buckets that one step may pass
 	backgroundSteps  = 100
 	backgroundBudget = time.Millisecond
@@ -79,14 +79,11 @@ func (c *core) resizeOnWrite(s *shard, t *table, o *operation) {
 	if len(t.buckets) == 1 && s.count == 0 {
 		return // left to the background, or a shard that is often empty would keep making tables
 	}
-	steps, ceiling := 1, o.cfg.maxMemory
-	if s.count < len(t.buckets)*shrinkLoad {
-		steps = shrinkSteps
-	}
+	ceiling := o.cfg.maxMemory
 	if o.reclaiming {
 		ceiling = c.budget.ceiling(o.cfg)
 	}
-	c.resize(s, steps, ceiling)
+	c.resize(s, writeSteps, ceiling)
 }
 
 // resize starts a resize that is due, if its table fits under ceiling bytes, or advances one by
