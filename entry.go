@@ -52,13 +52,13 @@ type item[K comparable, V any] struct {
 // A prefixed is an item with what comes before it.
 type prefixed[P any, K comparable, V any] struct {
 	_      [0]atomic.Int64 // aligns the words on 32-bit platforms
-	prefix P
+	prefix P               //nolint:unused // reached by offsets; named, since nothing promises that the collector scans a blank field
 	item[K, V]
 }
 
 type fullPrefix struct {
-	extras extras
-	words  [2]int64
+	extras extras   //nolint:unused // as prefix
+	_      [2]int64 // size and deadline
 }
 
 // extras hold what few entries have.
