@@ -113,8 +113,8 @@ func newEmber[K comparable, V any](s setup[V]) *ember.Cache[K, V] {
 	return must(ember.New[K, V](append(options, s.options...)...))
 }
 
-// adaptEmber and adaptOtter are not inlined, or the compiler would inline nothing into their
-// closures, as it does into the other peers' and into users' code.
+// The compiler inlines nothing into the closures of a function that it has inlined. So adaptEmber and
+// adaptOtter are kept whole, and their calls compile as the other peers' and users' do.
 //
 //go:noinline
 func adaptEmber[K comparable, V any](c *ember.Cache[K, V]) *cache[K, V] {
