@@ -261,14 +261,9 @@ func TestEvictionDrawsItsNumberOfSamplesOnAverage(t *testing.T) {
 		inBubble(t, fmt.Sprint(samples), func(t *testing.T) {
 			c := openInts(t, WithPolicy(AllKeysLRU), WithMaxEntries(keys), WithSamples(samples))
 			setSpan(t, c, 0, keys)
-			for i := range c.dict.shards { // a resize would move entries past the hand
-				s := &c.dict.shards[i]
-				s.mu.Lock()
-				for more := true; more; {
-					more = c.resize(s, backgroundSteps, unlimited)
-				}
-				s.mu.Unlock()
-			}
+			// A resize would move entries past the hand, and under a seed resizeFor would not finish growth.
+			unseeded := defaultConfig()
+			require.False(t, c.resizeFor(time.Hour, &unseeded))
 			h := c.hands.all[0].Load()
 			ahead := func() (entries int) { // of the hand, in its first lap
 				for shard, cursor := h.shard, h.cursor; shard < len(c.dict.shards); shard++ {

@@ -8,9 +8,7 @@ import (
 
 // In so small a cache each admitted key is one tick.
 func TestSetIntoAnEmptyShardIsAdmittedOnce(t *testing.T) {
-	c, err := New[int, int](WithMaxEntries(20))
-	require.NoError(t, err)
-	defer c.Close()
+	c := openInts(t, WithMaxEntries(20))
 	before := c.recency.now()
 	require.NoError(t, c.Set(1, 1))
 	require.Equal(t, before+1, c.recency.now())
