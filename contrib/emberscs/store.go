@@ -13,8 +13,13 @@ import (
 )
 
 // A Store is a session store for scs. It is safe for concurrent use.
+//
+// A session that was deleted stays deleted, even if a request that had loaded it commits it afterwards.
+// The Store remembers at least the last 50,000 deletions for that, so use one Store for each cache.
 type Store struct {
-	cache *ember.Cache[string, []byte]
+	cache   *ember.Cache[string, []byte]
+	deleted deletedTokens
+	listed  listedTokens
 }
 
 var (
@@ -24,32 +29,54 @@ var (
 
 // New returns a Store that keeps sessions in cache, which should hold nothing else.
 // The caller still owns the cache, and closes it. Set timeouts on the scs.SessionManager, not on the cache.
-func New(cache *ember.Cache[string, []byte]) *Store { return &Store{cache} }
+func New(cache *ember.Cache[string, []byte]) *Store { return &Store{cache: cache} }
 
 // Find returns a copy of a session's data, unless the session has expired or been evicted or deleted.
 func (s *Store) Find(token string) (data []byte, found bool, err error) {
+	// The token is not resolved as in Commit and Delete: a stored hash must not work as a cookie.
 	data, found = s.cache.Get(token)
-	return bytes.Clone(data), found, nil
+	if !found || s.deleted.contains(token) {
+		return nil, false, nil
+	}
+	return bytes.Clone(data), true, nil
 }
 
 // Commit stores a copy of a session's data until expiry.
 // It returns the cache's error, such as [ember.ErrOutOfMemory], if the write is refused.
+//
+// For a deleted session it stores nothing and returns nil, as if the commit had come just before the deletion.
 func (s *Store) Commit(token string, data []byte, expiry time.Time) error {
+	token = s.listed.resolve(token)
+	if expiry.IsZero() || s.deleted.contains(token) { // to scs, the zero time is a time in the past
+		s.cache.Delete(token)
+		return nil
+	}
 	// The token is a piece of the Cookie header, and would keep all of it alive outside the budget.
-	return s.cache.Set(strings.Clone(token), bytes.Clone(data), ember.ExpireAt(expiry))
+	err := s.cache.Set(strings.Clone(token), bytes.Clone(data), ember.ExpireAt(expiry))
+	// A Delete may have run since the first check. Find and All hide the entry until it is removed here.
+	if s.deleted.contains(token) {
+		s.cache.Delete(token)
+	}
+	return err
 }
 
-// Delete ends a session. An unknown token is not an error.
+// Delete ends a session for good. An unknown token is not an error.
 func (s *Store) Delete(token string) error {
+	token = s.listed.resolve(token)
+	s.deleted.add(token) // first, so that a Commit which writes after the next line sees it
 	s.cache.Delete(token)
 	return nil
 }
 
 // All returns a copy of every live session's data, by token.
 func (s *Store) All() (map[string][]byte, error) {
-	sessions := make(map[string][]byte)
-	for token, data := range s.cache.All() {
-		sessions[token] = bytes.Clone(data)
-	}
-	return sessions, nil
+	return s.listed.record(func() map[string][]byte {
+		sessions := make(map[string][]byte)
+		for token, data := range s.cache.All() {
+			if !s.deleted.contains(token) {
+				sessions[token] = bytes.Clone(data)
+			}
+		}
+		return sessions
+	}), nil
 }

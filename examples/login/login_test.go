@@ -18,6 +18,8 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+
+	"github.com/ember/ember"
 )
 
 // A client talks to one run of the service.
@@ -127,6 +129,30 @@ func TestLogoutEverywhereReachesRestoredSessionsAndUnusedTokens(t *testing.T) {
 	assert.Equal(t, "sessions ended: 2\n", c.do("POST", "/logout-everywhere", laptop, nil).Body.String())
 	assert.Equal(t, []string{"", "", "bo"}, c.who(phone, laptop, other))
 	assert.Empty(t, c.redeem(unused))
+}
+
+func TestALoginDoesNotOutliveASimultaneousLogoutEverywhere(t *testing.T) {
+	mail := make(chan string, 1)
+	s, err := newService(testConfig(""), func(_, token string) { mail <- token })
+	require.NoError(t, err)
+	defer s.close()
+	c := client{t, s.handler(), mail}
+
+	// A sizer runs just before its session is stored, which is where a logout could slip past a login.
+	var beforeStoring func()
+	s.sessions.Close()
+	s.sessions, err = ember.New[digest, grant](ember.WithMaxMemory(1<<20), ember.WithSizer(func(digest, grant) int64 {
+		if beforeStoring != nil {
+			beforeStoring()
+		}
+		return 0
+	}))
+	require.NoError(t, err)
+
+	laptop, token := c.login("ada"), c.token("ada")
+	beforeStoring = func() { c.do("POST", "/logout-everywhere", laptop, nil) }
+	assert.Equal(t, []string{"", ""}, c.who(c.redeem(token), laptop))
+	assert.Zero(t, s.sessions.Len())
 }
 
 func TestACrashRevivesNothing(t *testing.T) {

@@ -81,15 +81,24 @@ func (s *service) sendToken(w http.ResponseWriter, r *http.Request) {
 	reply(w, "token sent")
 }
 
+// login stores the session before it takes the token, and logoutEverywhere deletes tokens before
+// sessions. So a simultaneous logout either finds the token, and the login fails, or finds the session.
 func (s *service) login(w http.ResponseWriter, r *http.Request) {
-	g, ok := s.tokens.Take(digestOf(r.PostFormValue("token"))) // of several racing requests, one gets it
+	const refusal = "the token is wrong, used or expired"
+	token := digestOf(r.PostFormValue("token"))
+	g, ok := s.tokens.Peek(token)
 	if !ok {
-		http.Error(w, "the token is wrong, used or expired", http.StatusUnauthorized)
+		http.Error(w, refusal, http.StatusUnauthorized)
 		return
 	}
 	id, err := issue(s.sessions, g)
 	if err != nil {
 		http.Error(w, "try again later", http.StatusServiceUnavailable)
+		return
+	}
+	if _, ok := s.tokens.Take(token); !ok { // of several racing requests, one gets it
+		s.sessions.Delete(digestOf(id))
+		http.Error(w, refusal, http.StatusUnauthorized)
 		return
 	}
 	setCookie(w, id, 0)
@@ -116,7 +125,7 @@ func (s *service) logout(w http.ResponseWriter, id digest, _ grant) {
 }
 
 func (s *service) logoutEverywhere(w http.ResponseWriter, _ digest, g grant) {
-	s.tokens.DeleteTag(g.User) // an unused token is a session in waiting
+	s.tokens.DeleteTag(g.User) // first, or a token could become a session after the next line
 	ended := s.sessions.DeleteTag(g.User)
 	setCookie(w, "", -1)
 	reply(w, fmt.Sprint("sessions ended: ", ended))
