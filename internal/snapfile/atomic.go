@@ -3,6 +3,7 @@ package snapfile
 // A file is replaced by writing a temporary file beside it, syncing that and renaming it, so that a
 // crash leaves the old file or the new. A killed writer leaves its temporary file, which the next
 // writer of the same path removes. A living writer's is told apart by its lock, which dies with it.
+// The lock is on the descriptor that writes, since an SMB mount refuses writes through any other.
 
 import (
 	"errors"
@@ -56,36 +57,35 @@ func replace(path string, write func(io.Writer) error) error {
 	}
 	prefix := "." + base + ".ember-tmp-"
 	removeAbandoned(dir, prefix)
-	f, unlock, err := createLocked(dir, prefix)
+	f, err := createLocked(dir, prefix)
 	if err != nil {
 		return err
 	}
-	defer unlock()
 	defer os.Remove(f.Name()) // finds nothing after the rename
 	defer f.Close()
 	if err := write(f); err != nil {
 		return err
 	}
-	if err := errors.Join(f.Sync(), f.Close()); err != nil {
+	if err := f.Sync(); err != nil {
 		return err
 	}
-	if err := os.Rename(f.Name(), path); err != nil {
+	if err := renameAndClose(f, path); err != nil {
 		return err
 	}
 	return syncDir(dir)
 }
 
-func createLocked(dir, prefix string) (f *os.File, unlock func(), err error) {
+func createLocked(dir, prefix string) (*os.File, error) {
 	for {
-		if f, err = os.CreateTemp(dir, prefix+"*"); err != nil {
-			return nil, nil, err
+		f, err := os.CreateTemp(dir, prefix+"*")
+		if err != nil {
+			return nil, err
 		}
 		// Until it is locked, another writer may take the file for abandoned and remove it.
-		if unlock, ok := tryLock(f.Name()); ok {
+		if tryLock(f) {
 			if _, err := os.Lstat(f.Name()); !errors.Is(err, fs.ErrNotExist) {
-				return f, unlock, nil
+				return f, nil
 			}
-			unlock()
 		}
 		f.Close()
 	}
@@ -98,10 +98,6 @@ func removeAbandoned(dir, prefix string) {
 		if !strings.HasPrefix(entry.Name(), prefix) || !entry.Type().IsRegular() {
 			continue
 		}
-		name := dir + string(filepath.Separator) + entry.Name() // Join would misread ".." after a link
-		if unlock, ok := tryLock(name); ok {
-			os.Remove(name)
-			unlock()
-		}
+		removeUnlessLocked(dir + string(filepath.Separator) + entry.Name()) // Join would misread ".." after a link
 	}
 }

@@ -8,17 +8,27 @@ import (
 	"syscall"
 )
 
-// tryLock locks the named file as far as its file system can, and reports false only if another holds it.
-func tryLock(name string) (unlock func(), ok bool) {
-	f, err := os.OpenFile(name, os.O_RDWR, 0)
-	if err != nil {
-		return func() {}, true
+// tryLock locks f until it is closed, as far as its file system can. It reports false only if another holds the lock.
+func tryLock(f *os.File) bool {
+	return !errors.Is(syscall.Flock(int(f.Fd()), syscall.LOCK_EX|syscall.LOCK_NB), syscall.EWOULDBLOCK)
+}
+
+func removeUnlessLocked(name string) {
+	if f, err := os.OpenFile(name, os.O_RDWR, 0); err == nil {
+		defer f.Close()
+		if !tryLock(f) {
+			return
+		}
 	}
-	if err := syscall.Flock(int(f.Fd()), syscall.LOCK_EX|syscall.LOCK_NB); errors.Is(err, syscall.EWOULDBLOCK) {
-		f.Close()
-		return nil, false
+	os.Remove(name)
+}
+
+// renameAndClose renames first: closing unlocks f, and another writer could then remove it.
+func renameAndClose(f *os.File, path string) error {
+	if err := os.Rename(f.Name(), path); err != nil {
+		return err
 	}
-	return func() { f.Close() }, true
+	return f.Close()
 }
 
 // syncDir makes a rename in dir durable, where its file system can.
