@@ -2,7 +2,7 @@ package ember
 
 import "github.com/ember/ember/internal/codec"
 
-// ErrUnsupportedType means that [DefaultCodec] could not bring a type or value back exactly.
+// ErrUnsupportedType means that a codec could not bring a type or value back exactly.
 // The error names the field and the reason.
 var ErrUnsupportedType = codec.ErrUnsupported
 
@@ -21,6 +21,7 @@ type Codec[T any] interface {
 // refused with [ErrUnsupportedType]: here if T holds a channel, function, lock, protobuf message or
 // interface with methods, and by Append if the value is cyclic or has in an any something other
 // than a basic or JSON type. A type with its own MarshalBinary and UnmarshalBinary is left to them.
+// [InterfaceCodec] lets interfaces hold other types.
 // Pointers to one object come back as pointers to equal objects, and a time loses its monotonic reading.
 //
 // The encoding does not describe itself: decode it only as the type that was encoded.
@@ -31,3 +32,25 @@ func DefaultCodec[T any]() (Codec[T], error) {
 	}
 	return c, nil
 }
+
+// InterfaceCodec returns a codec like [DefaultCodec] whose interfaces may also hold the types of
+// examples. It is for a Cache[K, any], a cache of another interface type, or values with interface fields.
+//
+// An example of a type, or of a pointer to it, allows both. Any other type that contains it, such
+// as a slice, needs an example of its own. The error is [ErrUnsupportedType] if a type cannot be
+// saved, if an interface with methods has no example, or if an example fits no interface.
+//
+// Each value records its type's name and definition. So examples may be added and reordered between
+// runs, and a value whose type has since changed or been left out fails to decode.
+func InterfaceCodec[T any](examples ...any) (Codec[T], error) {
+	c, err := codec.ForInterfaces[T](examples)
+	if err != nil {
+		return nil, err
+	}
+	return c, nil
+}
+
+// JSONCodec returns a codec that uses [encoding/json]. Saved values outlast the addition or removal
+// of a field, and other languages can read them. It keeps only what JSON keeps: unexported fields
+// are lost, and an any comes back as a float64, string, bool, slice or map.
+func JSONCodec[T any]() Codec[T] { return codec.JSON[T]{} }

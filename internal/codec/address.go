@@ -38,12 +38,12 @@ func (p *plan) references(list []reference, offset uintptr) []reference {
 	return list
 }
 
-// AppendReferences appends the first and last byte of what *v refers to directly, for [Prefetch].
+// appendReferences does the work of [Codec.AppendReferences].
 //
 //go:norace
-func (c *Codec[T]) AppendReferences(bytes []*byte, v *T) []*byte {
-	for _, r := range c.references {
-		field := unsafe.Add(unsafe.Pointer(v), r.offset)
+func appendReferences(bytes []*byte, v unsafe.Pointer, references []reference) []*byte {
+	for _, r := range references {
+		field := unsafe.Add(v, r.offset)
 		start, size := *(*unsafe.Pointer)(field), r.size
 		if r.sized {
 			size *= uintptr(*(*int)(unsafe.Add(field, unsafe.Sizeof(start))))

@@ -2,6 +2,7 @@ package codec
 
 import (
 	"encoding/json"
+	"errors"
 	"fmt"
 	"reflect"
 	"time"
@@ -17,39 +18,62 @@ var dynamicTypes = [...]any{
 	[]string(nil), []int(nil), []int64(nil), []float64(nil), map[string]string(nil), []map[string]any(nil),
 }
 
-func (c *compiler) fillAny(p *plan, path string) {
+func (c *compiler) fillInterface(p *plan, path string) error {
 	p.least = 1
+	fitting := c.named.fitting(p.role)
+	if p.typ.NumMethod() > 0 && fitting == nil {
+		return errors.New("an interface with methods can hold only the types that are given to InterfaceCodec, and none in a key")
+	}
+	var named *namedTypes // nil if this interface holds none
+	for _, each := range fitting {
+		each.plan, named = c.plan(role{typ: each.typ}, each.typ.String()), c.named
+	}
 	var plans [256]*plan
 	tags := map[reflect.Type]byte{}
 	for i, example := range dynamicTypes {
-		if t := reflect.TypeOf(example); t.Comparable() || !p.key {
+		if t := reflect.TypeOf(example); t.Implements(p.typ) && (t.Comparable() || !p.key) {
 			plans[i+1], tags[t] = c.plan(role{t, p.key}, path), byte(i+1)
 		}
 	}
 	p.encode = func(e *encoder, v reflect.Value) {
 		if v.IsNil() {
 			e.flag(false)
-			return
+		} else if tag, ok := tags[v.Elem().Type()]; ok {
+			e.buf = append(e.buf, tag)
+			plans[tag].encodeHeld(e, v)
+		} else if named == nil || !named.encode(e, v) {
+			e.fail(unlistedType(v.Elem().Type(), p.key))
 		}
-		t := v.Elem().Type()
-		tag, ok := tags[t]
-		if !ok {
-			e.fail(fmt.Errorf("an interface holds a %v, which is not a basic or JSON type", t))
-			return
-		}
-		e.buf = append(e.buf, tag)
-		held := reflect.New(t).Elem()
-		held.Set(v.Elem())
-		plans[tag].encode(e, held)
 	}
 	p.decode = func(d *decoder, v reflect.Value) {
-		tag := d.Byte()
-		if dynamic := plans[tag]; dynamic != nil {
-			held := reflect.New(dynamic.typ).Elem()
-			dynamic.decode(d, held)
-			v.Set(held)
-		} else if tag != 0 {
+		switch tag := d.Byte(); {
+		case plans[tag] != nil:
+			plans[tag].decodeHeld(d, v)
+		case tag == namedTag && named != nil:
+			named.decode(d, v)
+		case tag != 0:
 			d.Fail(fmt.Errorf("%d is not the tag of a type that this interface can hold", tag))
 		}
 	}
+	return nil
+}
+
+func unlistedType(t reflect.Type, inKey bool) error {
+	if inKey {
+		return fmt.Errorf("an interface holds a %v, which is not a basic type, in a key", t)
+	}
+	return fmt.Errorf("an interface holds a %v, which is not a basic or JSON type and was not given to InterfaceCodec", t)
+}
+
+// encodeHeld encodes the value of p's type that the interface v holds.
+func (p *plan) encodeHeld(e *encoder, v reflect.Value) {
+	held := reflect.New(p.typ).Elem()
+	held.Set(v.Elem())
+	p.encode(e, held)
+}
+
+func (p *plan) decodeHeld(d *decoder, v reflect.Value) {
+	held := reflect.New(p.typ).Elem()
+	p.decode(d, held)
+	v.Set(held)
 }

@@ -1,6 +1,8 @@
 // Package codec is the default binary encoding of Go values. docs/snapshots.md specifies its bytes,
 // which are part of snapshot format 1 and must never change.
 //
+// It also has that encoding's extension for interfaces, in named.go, and the JSON codec.
+//
 // A type is compiled once into a graph of plans, one for each type that it contains. A value comes
 // back exactly, or is refused: by [For] if its type is at fault, and otherwise by [Codec.Append].
 //
@@ -20,7 +22,7 @@ import (
 )
 
 const (
-	// maxDepth is how many pointers, slices and maps may enclose a value. It also ends cycles.
+	// maxDepth is how many pointers, slices, maps and named types may enclose a value. It also ends cycles.
 	maxDepth = 10_000
 	// maxSize is the longest encoding. It also ends the unfolding of heavily shared pointers.
 	maxSize = 512 << 20
@@ -28,7 +30,7 @@ const (
 
 var (
 	// ErrUnsupported means that a type or value would not come back exactly.
-	ErrUnsupported = errors.New("ember: not supported by the default codec")
+	ErrUnsupported = errors.New("ember: not supported by the codec")
 	// ErrMalformed means that the input is not the encoding of a value of the type.
 	ErrMalformed = errors.New("ember: malformed encoding")
 
@@ -37,92 +39,81 @@ var (
 	errCount = errors.New("a length is greater than the data can hold")
 )
 
-// A Codec encodes and decodes values of one type. It is safe for concurrent use.
-type Codec[T any] struct {
+// untyped does a [Codec]'s work.
+type untyped struct {
 	plan       *plan
 	references []reference
-	scratch    sync.Pool // of *scratch[T]
+	scratch    sync.Pool // of *scratch
 }
 
 // scratch gives a value an address without allocating for each call.
-type scratch[T any] struct {
-	value   T
-	handle  reflect.Value // of value
+type scratch struct {
+	value   reflect.Value
+	pointer any // to value
 	encoder encoder
 	decoder decoder
 }
 
-var codecs sync.Map // role to *Codec[T]
+var compiled sync.Map // role to *untyped
 
-// For returns the codec of T, or an error that names the part of T that cannot be encoded.
-func For[T any]() (*Codec[T], error) { return lookUp[T](false) }
-
-// ForKey is like [For], but also refuses what would not come back equal under ==.
-func ForKey[T any]() (*Codec[T], error) { return lookUp[T](true) }
-
-func lookUp[T any](key bool) (*Codec[T], error) {
-	r := role{reflect.TypeFor[T](), key}
-	known, ok := codecs.Load(r)
+func lookUp(r role) (*untyped, error) {
+	known, ok := compiled.Load(r)
 	if !ok {
-		p, err := compile(r)
+		p, err := compile(r, nil)
 		if err != nil {
 			return nil, err
 		}
-		known, _ = codecs.LoadOrStore(r, &Codec[T]{plan: p, references: p.references(nil, 0)})
+		known, _ = compiled.LoadOrStore(r, &untyped{plan: p, references: p.references(nil, 0)})
 	}
-	return known.(*Codec[T]), nil
+	return known.(*untyped), nil
 }
 
-func (c *Codec[T]) borrow() *scratch[T] {
-	s, ok := c.scratch.Get().(*scratch[T])
-	if !ok {
-		s = new(scratch[T])
-		s.handle = reflect.ValueOf(&s.value).Elem()
+func (u *untyped) borrow() *scratch {
+	if s, ok := u.scratch.Get().(*scratch); ok {
+		return s
 	}
-	return s
+	pointer := reflect.New(u.plan.typ)
+	return &scratch{value: pointer.Elem(), pointer: pointer.Interface()}
 }
 
 // giveBack is only for a call that succeeded: one that failed leaves its error and depth in s.
-func (c *Codec[T]) giveBack(s *scratch[T]) {
-	var zero T
-	s.value = zero
-	c.scratch.Put(s)
+func (u *untyped) giveBack(s *scratch) {
+	s.value.SetZero()
+	s.encoder.buf, s.decoder.Reader = nil, wire.Reader{}
+	u.scratch.Put(s)
 }
 
-// Append appends the encoding of v to dst. On an error it returns dst at its old length.
-func (c *Codec[T]) Append(dst []byte, v T) ([]byte, error) {
-	s := c.borrow()
+// encode appends the value in s to dst, and gives s back.
+func (u *untyped) encode(dst []byte, s *scratch) ([]byte, error) {
 	e := &s.encoder
-	s.value, e.buf, e.start = v, dst, len(dst)
-	c.plan.encode(e, s.handle)
+	e.buf, e.start = dst, len(dst)
+	u.plan.encode(e, s.value)
 	if e.tooLong() || e.err != nil {
-		place := c.plan.typ.String()
+		place := u.plan.typ.String()
 		if e.field != "" {
 			place = "field " + e.field
 		}
 		return dst, refusal(place, e.err)
 	}
-	dst, e.buf = e.buf, nil
-	c.giveBack(s)
+	dst = e.buf
+	u.giveBack(s)
 	return dst, nil
 }
 
-// Decode returns the value that is all of data. The value shares no memory with data.
-func (c *Codec[T]) Decode(data []byte) (v T, err error) {
-	s := c.borrow()
+// decode returns a scratch that holds the value, for the caller to give back.
+func (u *untyped) decode(data []byte) (*scratch, error) {
+	s := u.borrow()
 	d := &s.decoder
 	d.Reader, d.unclaimed = wire.NewReader(data), len(data)
-	c.plan.decode(d, s.handle)
+	u.plan.decode(d, s.value)
 	if err := d.Finish(); err != nil {
-		return v, fmt.Errorf("%w of %v: %w", ErrMalformed, c.plan.typ, err)
+		return nil, fmt.Errorf("%w of %v: %w", ErrMalformed, u.plan.typ, err)
 	}
-	v, d.Reader = s.value, wire.Reader{}
-	c.giveBack(s)
-	return v, nil
+	return s, nil
 }
 
 func refusal(place string, reason error) error {
-	return fmt.Errorf("%w: %s: %w; write a Codec for the type (WithCodec, or WithKeyCodec for keys)", ErrUnsupported, place, reason)
+	return fmt.Errorf("%w: %s: %w; set a Codec for the type with WithCodec, or WithKeyCodec for keys", ErrUnsupported, place, reason)
 }
 
 type encoder struct {

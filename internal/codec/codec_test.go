@@ -276,9 +276,25 @@ func TestMarshalers(t *testing.T) {
 	exact(t, amount{big.NewInt(1), "kept"}, amount{})
 }
 
-type message struct{ Name string }
+type (
+	message       struct{ Name string }
+	legacyMessage struct{ XXX_sizecache int32 } //nolint:revive // the generator's name
+	// typeMeta is like Kubernetes's: generated, but plain data.
+	typeMeta struct{ Kind, APIVersion string }
+	resource struct {
+		typeMeta
+		Name string
+	}
+)
 
-func (*message) ProtoMessage() {}
+func (*message) ProtoMessage()       {}
+func (*message) ProtoReflect()       {}
+func (*legacyMessage) ProtoMessage() {}
+func (*typeMeta) ProtoMessage()      {}
+
+func TestPlainStructsWithAProtoMessageMethod(t *testing.T) {
+	exact(t, &resource{typeMeta{"Widget", "v1"}, "w"})
+}
 
 func refused[T any](t *testing.T, want string) {
 	t.Helper()
@@ -307,6 +323,8 @@ func TestRefusedTypes(t *testing.T) {
 	refused[map[*int]int](t, "[key] (*int)")
 	refused[money](t, "word size")
 	refused[[]*message](t, "protobuf")
+	refused[struct{ *message }](t, ".message (codec.message): a protobuf")
+	refused[legacyMessage](t, "protobuf")
 }
 
 func TestCyclesAndDepth(t *testing.T) {
@@ -335,7 +353,7 @@ func TestSharedPointersStopAtTheSizeLimit(t *testing.T) {
 		d = &diamond{d, d}
 	}
 	e := encoder{start: 1000 - maxSize} // as if all but 1000 bytes were used
-	mustFor[*diamond](t).plan.encode(&e, reflect.ValueOf(&d).Elem())
+	mustFor[*diamond](t).untyped.plan.encode(&e, reflect.ValueOf(&d).Elem())
 	assert.ErrorIs(t, e.err, errSize)
 }
 
@@ -394,7 +412,7 @@ func TestEncodingIsFrozen(t *testing.T) {
 		time.Unix(1, 2).In(time.FixedZone("Z", 60)), netip.MustParseAddr("192.0.2.1"), nil}
 	assert.Equal(t, "01"+"c8"+"03"+"ac02"+"0000803f"+"026869"+"00"+"0708"+"02016b0102"+"020202015a78"+"04c0000201"+"00", hex.EncodeToString(encode(t, v)))
 	assert.Equal(t, "frozen=struct(B:bool)(U8:level=uint8)(I:int)(U:uint)(F:float32)(S:string)(Nil:slice(:uint8))(A:array2(:uint8))"+
-		"(M:map(:string)(:ptr(:int8)))(T:Time=time)(Addr:Addr=binary)(Self:ptr(:#0))", string(mustFor[frozen](t).plan.describe(nil, map[reflect.Type]int{})))
+		"(M:map(:string)(:ptr(:int8)))(T:Time=time)(Addr:Addr=binary)(Self:ptr(:#0))", string(mustFor[frozen](t).untyped.plan.describe(nil, map[reflect.Type]int{})))
 
 	var tagged []string
 	for _, example := range dynamicTypes[:26] {

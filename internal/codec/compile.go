@@ -32,11 +32,12 @@ type part struct {
 
 type compiler struct {
 	plans map[role]*plan
-	err   error // the first refusal
+	named *namedTypes // nil for the default codec
+	err   error       // the first refusal
 }
 
-func compile(r role) (*plan, error) {
-	c := compiler{plans: map[role]*plan{}}
+func compile(r role, named *namedTypes) (*plan, error) {
+	c := compiler{plans: map[role]*plan{}, named: named}
 	p := c.plan(r, r.typ.String())
 	measured := map[*plan]bool{}
 	for _, each := range c.plans {
@@ -109,7 +110,7 @@ func (c *compiler) fill(p *plan, path string) error {
 	case reflect.Map:
 		p.fillMap(c.plan(role{t.Key(), true}, path+"[key]"), c.plan(role{typ: t.Elem()}, path+"[]"))
 	case reflect.Interface:
-		c.fillAny(p, path)
+		return c.fillInterface(p, path)
 	default:
 		p.fillScalar()
 	}
@@ -122,17 +123,13 @@ func objection(r role) error {
 	switch t.Kind() {
 	case reflect.Chan, reflect.Func, reflect.UnsafePointer, reflect.Uintptr:
 		return fmt.Errorf("a %v means nothing outside this process", t.Kind())
-	case reflect.Interface:
-		if t.NumMethod() > 0 {
-			return errors.New("the concrete type behind an interface with methods cannot be recreated")
-		}
 	case reflect.Pointer:
 		if r.key {
 			return errors.New("a pointer in a key would come back as a different key")
 		}
 	case reflect.Struct:
-		if ownsMethods[interface{ ProtoMessage() }](t) {
-			return errors.New("a protobuf message needs proto.Marshal and proto.Unmarshal")
+		if hasProtobufState(t) {
+			return errors.New("a protobuf message needs the codec of the module contrib/emberproto")
 		}
 	}
 	switch {
@@ -146,6 +143,15 @@ func objection(r role) error {
 		return errors.New("its meaning depends on the platform's word size")
 	}
 	return nil
+}
+
+// hasProtobufState reports whether the struct t is a message in which the protobuf runtime keeps
+// state of its own, and changes it even for readers. A ProtoMessage method alone says little:
+// plain structs such as Kubernetes's have one too.
+func hasProtobufState(t reflect.Type) bool {
+	_, reflects := reflect.PointerTo(t).MethodByName("ProtoReflect")
+	_, cachesSize := t.FieldByName("XXX_sizecache") // from the generators that came before ProtoReflect
+	return (reflects || cachesSize) && ownsMethods[interface{ ProtoMessage() }](t)
 }
 
 // ownsMethods reports whether *t implements the interface I and cannot have got that from an

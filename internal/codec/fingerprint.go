@@ -8,10 +8,9 @@ import (
 	"github.com/cespare/xxhash/v2"
 )
 
-// Fingerprint identifies the encoding: it covers the names of types and fields, their order and
-// their kinds, but not packages or struct tags. It is the same on every platform.
-func (c *Codec[T]) Fingerprint() uint64 {
-	return xxhash.Sum64(c.plan.describe(nil, map[reflect.Type]int{}))
+// fingerprint hashes prefix and p's description.
+func (p *plan) fingerprint(prefix string) uint64 {
+	return xxhash.Sum64(p.describe([]byte(prefix), map[reflect.Type]int{}))
 }
 
 // describe appends the text that is fingerprinted. Seen numbers the defined types so far.
