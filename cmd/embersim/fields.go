@@ -13,6 +13,7 @@ import (
 
 const (
 	maxValueSize = 1 << 40
+	maxCost      = 365 * 24 * time.Hour
 	// maxSeconds falls in the year 2286. A larger count is of a smaller unit.
 	maxSeconds = 1e10
 )
@@ -38,6 +39,24 @@ func parseValueSize(text string) (int64, error) {
 }
 
 var unitsPerSecond = map[string]float64{"": 1, "s": 1, "ms": 1e3, "us": 1e6, "ns": 1e9}
+
+// parseCost reads a duration such as 12ms, or a bare number of unit.
+func parseCost(text, unit string) (time.Duration, error) {
+	count, err := strconv.ParseFloat(text, 64)
+	seconds := count / unitsPerSecond[unit]
+	if err != nil {
+		var d time.Duration
+		d, err = time.ParseDuration(strings.ReplaceAll(text, " ", ""))
+		seconds = d.Seconds()
+	}
+	if err != nil || math.IsNaN(seconds) {
+		return 0, fmt.Errorf("%.40q is not a duration; write it as 0.25 or 250ms", text)
+	}
+	if seconds < 0 || seconds > maxCost.Seconds() {
+		return 0, fmt.Errorf("%.40q is not between 0 and a year; see -cost-unit", text)
+	}
+	return time.Duration(math.Round(seconds * float64(time.Second))), nil
+}
 
 // isoLayouts also admit a fraction of a second. A time with no zone is in UTC.
 var isoLayouts = []string{

@@ -1,8 +1,9 @@
 package main
 
-// A log is either a list, with a key on each line, or a table. It is a table if its first line that
-// is not blank names the key column, or if the flags choose columns. A log that is neither named
-// as a table nor looks like a list is refused: whole rows taken as keys would give a wrong answer.
+// A log is a list, with a key on each line, a table, or a web server's log in the combined format.
+// It is a table if its first line that is not blank names the key column, or if the flags choose
+// columns. A log that looks like a table but is not named as one is refused: whole rows taken as
+// keys would give a wrong answer.
 
 import (
 	"cmp"
@@ -24,38 +25,56 @@ const (
 
 // A format is what the flags say about the logs. Its zero value leaves everything to the header.
 type format struct {
-	key, size, time string // a column's name or number
-	timeFormat      string
-	separator       rune
-	skip            uint
-	lines           bool
+	key, size, time, cost string // a column's name or number
+	timeFormat, costUnit  string
+	separator             rune
+	skip                  uint
+	lines, combined       bool
 }
 
-func (f format) demandsTable() bool {
-	chosen := func(column string) bool { return column != "" && column != noColumn }
+func chosen(column string) bool { return column != "" && column != noColumn }
+
+// describesTable reports whether the flags say what the combined format would fix.
+func (f format) describesTable() bool {
 	return f.key != "" || f.separator != 0 || chosen(f.size) || chosen(f.time)
 }
 
+func (f format) demandsColumns() bool { return f.describesTable() || chosen(f.cost) }
+
 // A layout says where one log keeps each part of a request.
 type layout struct {
-	separator       rune // 0 for a list
-	header          bool
-	width           int // columns in each row, or 0 if rows may differ
-	key, size, time int
-	caution         string // a doubt about the layout that does not stop the run
+	separator             rune // 0 unless the log is a table
+	combined              bool
+	header                bool
+	width                 int // columns in each row, or 0 if rows may differ
+	key, size, time, cost int
+	caution               string // a doubt about the layout that does not stop the run
+}
+
+// optionalColumns reports which of the size, time and cost the log has.
+func (l layout) optionalColumns() [3]bool {
+	return [3]bool{l.size != absent, l.time != absent, l.cost != absent}
 }
 
 // layoutOf decides a log's layout from its opening lines, none of them blank.
 func (f format) layoutOf(opening []string) (layout, error) {
-	list := layout{size: absent, time: absent}
+	list := layout{size: absent, time: absent, cost: absent}
 	if f.lines {
 		return list, nil
+	}
+	looksCombined := isCombined(opening[0]) || most(opening, isCombined)
+	if f.combined || looksCombined && !f.describesTable() {
+		return f.combinedLayout()
 	}
 	separator := cmp.Or(f.separator, commonestSeparator(opening[0]))
 	// A first line that is not valid CSV gives no names. If the log is a table, reading it reports why.
 	names, _ := newCSVReader(strings.NewReader(opening[0]), separator).Read()
-	if f.demandsTable() || len(columnsNamed(names, "key")) > 0 {
-		return f.tableLayout(trimRow(names), separator)
+	if f.demandsColumns() || len(columnsNamed(names, "key")) > 0 {
+		table, err := f.tableLayout(trimRow(names), separator)
+		if looksCombined {
+			table.caution = "this is a web server's log; use -format combined in place of -sep, -key, -size and -time, so that only cacheable requests count"
+		}
+		return table, err
 	}
 	if mostContain(opening, separators) {
 		return layout{}, fmt.Errorf(`this looks like a table, but its first line, %.80q, has no column named "key"; `+
@@ -67,6 +86,21 @@ func (f format) layoutOf(opening []string) (layout, error) {
 	return list, nil
 }
 
+func (f format) combinedLayout() (layout, error) {
+	l := layout{combined: true, key: combinedRequest, size: combinedSize, time: combinedTime}
+	if f.size == noColumn {
+		l.size = absent
+	}
+	if f.time == noColumn {
+		l.time = absent
+	}
+	var err error
+	if l.cost, err = findOptionalColumn(nil, "-cost", f.cost); err == nil && l.cost != absent && l.cost <= combinedSize {
+		err = fmt.Errorf("-cost %s: the cost must come after the size, which is field %d", f.cost, combinedSize+1)
+	}
+	return l, err
+}
+
 func (f format) tableLayout(names []string, separator rune) (layout, error) {
 	_, notNumber := strconv.Atoi(f.key)
 	l := layout{separator: separator, header: notNumber != nil, width: len(names)}
@@ -76,15 +110,19 @@ func (f format) tableLayout(names []string, separator rune) (layout, error) {
 			l.width = 0 // such logs often end in free text
 		}
 	}
-	var keyErr, sizeErr, timeErr error
+	var keyErr, sizeErr, timeErr, costErr error
 	l.key, keyErr = findColumn(names, "-key", cmp.Or(f.key, "key"))
 	l.size, sizeErr = findOptionalColumn(names, "-size", f.size, "size", "bytes")
 	l.time, timeErr = findOptionalColumn(names, "-time", f.time, "time", "timestamp")
-	if err := cmp.Or(keyErr, sizeErr, timeErr); err != nil {
+	l.cost, costErr = findOptionalColumn(names, "-cost", f.cost, "cost")
+	if err := cmp.Or(keyErr, sizeErr, timeErr, costErr); err != nil {
 		return layout{}, err
 	}
-	if l.key == l.size || l.key == l.time || l.size == l.time && l.size != absent {
-		return layout{}, errors.New("the key, size and time must be different columns; drop one with -size none or -time none")
+	columns := []int{l.key, l.size, l.time, l.cost}
+	for i, column := range columns {
+		if column != absent && slices.Contains(columns[:i], column) {
+			return layout{}, errors.New("the key, size, time and cost must be different columns; drop one with -size none, -time none or -cost none")
+		}
 	}
 	return l, nil
 }
@@ -139,9 +177,13 @@ func commonestSeparator(line string) rune {
 }
 
 func mostContain(lines []string, chars string) bool {
+	return most(lines, func(line string) bool { return strings.ContainsAny(strings.TrimSpace(line), chars) })
+}
+
+func most(lines []string, match func(string) bool) bool {
 	count := 0
 	for _, line := range lines {
-		if strings.ContainsAny(strings.TrimSpace(line), chars) {
+		if match(line) {
 			count++
 		}
 	}

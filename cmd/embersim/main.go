@@ -2,6 +2,7 @@
 //
 //	embersim -budgets 1000,10000,100000 -plot curves.svg keys.txt
 //	embersim -budgets 64mb,256mb,1gb -ttl 10m -key url requests.csv.gz
+//	embersim -budgets 64mb,256mb -format combined access.log
 //
 // See docs/embersim.md for the formats that it reads.
 package main

@@ -23,27 +23,29 @@ var (
 	errEmpty   = errors.New("the log has no requests")
 )
 
-// A request is one line of a list or one row of a table.
+// A request is one line of a log, or one row of a table.
 type request struct {
 	key  string
 	size int64
 	at   time.Time
+	cost time.Duration // of a miss
 }
 
 // A logReader streams the requests of one log.
 type logReader struct {
 	layout
-	timeFormat string
-	limited    *io.LimitedReader // refilled for each row
-	text       *bufio.Reader
-	table      *csv.Reader // nil for a list
-	above      int         // lines read before the table began
-	line       int         // where the latest row began
+	timeFormat, costUnit string
+	skipped              skippedLines
+	limited              *io.LimitedReader // refilled for each row
+	text                 *bufio.Reader
+	table                *csv.Reader // nil unless the log is a table
+	above                int         // lines read before the table began
+	line                 int         // where the latest row began
 }
 
 // newLogReader reads as far as the first request. It returns errEmpty if the log is blank.
 func newLogReader(text io.Reader, f format) (*logReader, error) {
-	r := &logReader{timeFormat: f.timeFormat, limited: &io.LimitedReader{R: text}}
+	r := &logReader{timeFormat: f.timeFormat, costUnit: f.costUnit, limited: &io.LimitedReader{R: text}}
 	r.text = bufio.NewReaderSize(r.limited, openingBytes)
 	for range f.skip {
 		if _, err := r.readLine(); errors.Is(err, io.EOF) {
@@ -103,12 +105,45 @@ func newCSVReader(text io.Reader, separator rune) *csv.Reader {
 
 // next returns the next request, or io.EOF.
 func (r *logReader) next() (request, error) {
+	if r.combined {
+		req, err := r.nextCombined()
+		return req, r.locate(err)
+	}
 	row, err := r.readRow()
 	if err != nil {
 		return request{}, r.locate(err)
 	}
 	req, err := r.parse(row)
 	return req, r.locate(err)
+}
+
+// nextCombined counts and skips lines until one is a request.
+func (r *logReader) nextCombined() (request, error) {
+	for {
+		line, err := r.readRow()
+		if err != nil {
+			return request{}, err
+		}
+		entry, ok := parseCombined(line[0])
+		if !ok {
+			r.skipped.addMalformed(r.line)
+			continue
+		}
+		if reason := entry.whyNotCacheable(); reason != "" {
+			r.skipped.add(reason)
+			continue
+		}
+		row := entry.row(r.cost != absent)
+		if r.cost != absent && (r.cost >= len(row) || row[r.cost] == "-") {
+			r.skipped.add(fmt.Sprint("with no cost in field ", r.cost+1))
+			continue
+		}
+		req, err := r.parseFields(row)
+		if r.time != absent {
+			req.at = entry.at
+		}
+		return req, err
+	}
 }
 
 func (r *logReader) locate(err error) error {
@@ -177,9 +212,22 @@ func (r *logReader) parse(row []string) (req request, err error) {
 	if r.width > 0 && (len(row) < r.width || len(row) > r.width && len(trimRow(row)) > r.width) {
 		return req, fmt.Errorf("found %d columns where the first line has %d; a field that contains %q needs quotes", len(row), r.width, r.separator)
 	}
-	if last := max(r.key, r.size, r.time); last >= len(row) {
+	if last := max(r.key, r.size, r.time, r.cost); last >= len(row) {
 		return req, fmt.Errorf("column %d is wanted, but the row has only %d when split at %q; see -sep", last+1, len(row), r.separator)
 	}
+	if req, err = r.parseFields(row); err != nil {
+		return req, err
+	}
+	if r.time != absent {
+		if req.at, err = parseTime(row[r.time], r.timeFormat); err != nil {
+			return req, fmt.Errorf("time %w (-time none ignores the column)", err)
+		}
+	}
+	return req, nil
+}
+
+// parseFields reads all of a request but its time.
+func (r *logReader) parseFields(row []string) (req request, err error) {
 	if req.key = strings.Clone(row[r.key]); req.key == "" { // a cached key must not hold its whole row
 		return req, errors.New("the key is empty")
 	}
@@ -188,9 +236,9 @@ func (r *logReader) parse(row []string) (req request, err error) {
 			return req, fmt.Errorf("size %w (-size none ignores the column)", err)
 		}
 	}
-	if r.time != absent {
-		if req.at, err = parseTime(row[r.time], r.timeFormat); err != nil {
-			return req, fmt.Errorf("time %w (-time none ignores the column)", err)
+	if r.cost != absent {
+		if req.cost, err = parseCost(row[r.cost], r.costUnit); err != nil {
+			return req, fmt.Errorf("cost %w (-cost none ignores the column)", err)
 		}
 	}
 	return req, nil

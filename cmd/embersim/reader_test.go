@@ -34,7 +34,7 @@ func readAll(t *testing.T, content string, f format) (requests []request) {
 func TestVariantsOfATable(t *testing.T) {
 	const plain = "time,key,size\n2024-05-01T10:00:00Z,café,1536\n2024-05-01T10:00:01.5Z,a b,0\n"
 	start := time.Date(2024, 5, 1, 10, 0, 0, 0, time.UTC)
-	want := []request{{"café", 1536, start}, {"a b", 0, start.Add(1500 * time.Millisecond)}}
+	want := []request{{key: "café", size: 1536, at: start}, {key: "a b", at: start.Add(1500 * time.Millisecond)}}
 	edit := func(pairs ...string) string { return strings.NewReplacer(pairs...).Replace(plain) }
 	utf16, err := unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String(plain)
 	require.NoError(t, err)

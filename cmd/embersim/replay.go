@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"io"
 	"runtime"
+	"strings"
 
 	"github.com/dustin/go-humanize"
 	"golang.org/x/sync/errgroup"
@@ -59,7 +60,7 @@ func replayLogs(s *settings, logs logFiles, p *progress) (*report, error) {
 		}
 	}
 	if r.total.requests == 0 {
-		return nil, errors.New("every log is empty")
+		return nil, fmt.Errorf("every log is empty:\n%s", strings.Join(r.notes, "\n"))
 	}
 	if err := r.flush(); err != nil {
 		return nil, err
@@ -89,6 +90,9 @@ func (r *replay) read(log *logFile) error {
 		if errors.Is(err, io.EOF) {
 			break
 		}
+		if err != nil && reader.caution != "" {
+			return fmt.Errorf("%w; %s", err, reader.caution)
+		}
 		if err != nil {
 			return err
 		}
@@ -96,8 +100,13 @@ func (r *replay) read(log *logFile) error {
 			return reader.locate(err)
 		}
 	}
-	if r.total.requests == before {
+	switch skipped := reader.skipped.summary(); {
+	case r.total.requests == before && skipped != "":
+		return fmt.Errorf("%w; %s", errEmpty, skipped)
+	case r.total.requests == before:
 		return errEmpty
+	case skipped != "":
+		r.note("%s: %s", log.name, skipped)
 	}
 	return nil
 }
@@ -112,8 +121,8 @@ func (r *replay) admit(l layout) error {
 		return errors.New("a budget in bytes needs sizes; choose a column with -size, or give every value one size with -value-size")
 	case r.expires() && l.time == absent:
 		return errors.New("-ttl and -idle need times; choose a column with -time")
-	case (l.size == absent) != (r.first.size == absent), (l.time == absent) != (r.first.time == absent):
-		return errors.New("a size or time column is in only some of the logs; ignore it with -size none or -time none")
+	case l.optionalColumns() != r.first.optionalColumns():
+		return errors.New("a size, time or cost column is in only some of the logs; ignore it with -size none, -time none or -cost none")
 	}
 	return nil
 }
@@ -174,6 +183,7 @@ func (r *replay) noteOddities() {
 
 func (r *replay) report() *report {
 	rep := &report{source: r.logs[0].name, total: r.total, span: r.timeline.span, budgets: r.budgets, notes: r.notes}
+	rep.hasCosts = r.first.cost != absent
 	if len(r.logs) > 1 {
 		rep.source = fmt.Sprintf("%d logs", len(r.logs))
 	}

@@ -20,11 +20,13 @@ const maxCaches = 256
 const usage = `Usage: embersim [flags] LOG...
 
 Replays access logs through ember, in the order given, and prints the hit ratio of each policy at each budget.
-A log has a key on each line, or is CSV with a "key" column and optional "size" and "time" columns.
-It may be gzipped. The name - stands for standard input, which is also read when no log is named.
+A log has a key on each line, or is CSV with a "key" column and optional "size", "time" and "cost" columns,
+or is nginx's or Apache's access log. It may be gzipped.
+The name - stands for standard input, which is also read when no log is named.
 
   embersim -budgets 1000,10000,100000 -plot curves.svg keys.txt
   embersim -budgets 64mb,256mb,1gb -ttl 10m -key url requests.csv.gz
+  embersim -budgets 64mb,256mb -format combined access.log
 
 Flags:
 `
@@ -61,6 +63,9 @@ func parseSettings(args []string, help io.Writer) (*settings, error) {
 	flags.StringVar(&s.format.size, "size", "", "the size `column`, or none (default size or bytes)")
 	flags.StringVar(&s.format.time, "time", "", "the time `column`, or none (default time or timestamp)")
 	flags.StringVar(&s.format.timeFormat, "time-format", "", "`unit` of numeric times (s, ms, us, ns) or a Go time layout (default seconds or ISO 8601)")
+	flags.StringVar(&s.format.cost, "cost", "", "the `column` with the time that a miss takes, or none (default cost)")
+	flags.StringVar(&s.format.costUnit, "cost-unit", "s", "`unit` of costs that are bare numbers: s, ms, us or ns")
+	flags.Func("format", "`name` of the logs' format: combined, for nginx's and Apache's access logs (default found from each log's first lines)", s.setFormat)
 	flags.Func("sep", "the `character` between columns, or tab or space (default comma, semicolon or tab)", s.setSeparator)
 	flags.UintVar(&s.format.skip, "skip", 0, "skip this many `lines` at the top of each log")
 	flags.BoolVar(&s.format.lines, "lines", false, "take each whole line as a key, whatever it contains")
@@ -105,6 +110,14 @@ func (s *settings) setValueSize(text string) (err error) {
 		return errors.New("must be at least 1 byte")
 	}
 	return err
+}
+
+func (s *settings) setFormat(name string) error {
+	if name != combinedName {
+		return errors.New("the one format with a name is combined, which also reads the common format; lists and CSV need no -format")
+	}
+	s.format.combined = true
+	return nil
 }
 
 func (s *settings) setSeparator(text string) error {
@@ -155,8 +168,12 @@ func (s *settings) validate() error {
 		return fmt.Errorf("%d budgets times %d policies is more than %d caches; split the run", len(s.budgets), len(s.policies), maxCaches)
 	case s.valueSize > 0 && s.format.size != noColumn:
 		return errors.New("-value-size and -size both give the sizes; use one")
-	case s.format.lines && s.format.demandsTable():
-		return errors.New("-lines reads no columns; drop it, or drop -key, -size, -time and -sep")
+	case s.format.lines && s.format.demandsColumns():
+		return errors.New("-lines reads no columns; drop it, or drop -key, -size, -time, -cost and -sep")
+	case s.format.combined && (s.format.lines || s.format.describesTable() || s.format.timeFormat != ""):
+		return errors.New("-format combined knows its columns; drop -lines, -key, -size, -time, -time-format and -sep")
+	case unitsPerSecond[s.format.costUnit] == 0:
+		return fmt.Errorf("-cost-unit %s: use s, ms, us or ns", s.format.costUnit)
 	case s.chart != "" && !slices.Contains([]string{".svg", ".png"}, strings.ToLower(filepath.Ext(s.chart))):
 		return fmt.Errorf("-plot %s: the name must end in .svg or .png", s.chart)
 	case s.chart != "" && s.countsEntries() && s.countsBytes():

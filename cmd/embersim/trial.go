@@ -9,15 +9,17 @@ import (
 	"github.com/ember/ember"
 )
 
-// A tally counts requests and the bytes of their values.
+// A tally counts requests, the bytes of their values and their costs.
 type tally struct {
 	requests int64
 	bytes    float64
+	seconds  float64
 }
 
 func (t *tally) add(req request) {
 	t.requests++
 	t.bytes += float64(req.size)
+	t.seconds += req.cost.Seconds()
 }
 
 // A trial is one real cache, with one policy and one budget. Its values are nil and only claim
