@@ -11,6 +11,7 @@ import (
 
 	"github.com/ember/ember"
 	"github.com/ember/ember/contrib/internal/catalog"
+	"github.com/ember/ember/contrib/internal/near"
 )
 
 const scope = "github.com/ember/ember/contrib/emberotel"
@@ -21,17 +22,30 @@ var ucum = map[catalog.Unit]string{catalog.Bytes: "By", catalog.Seconds: "s", ca
 // A Source is an [*ember.Cache] of any key and value types.
 type Source interface{ Stats() ember.Stats }
 
+// A NearSource is a *nearcache.Cache of any key and value types.
+type NearSource interface{ Stats() near.Stats }
+
 // Register makes provider read cache once for each collection, with the attribute cache=name, until
 // the result is unregistered. Give each cache its own name. Hits and misses stay at zero unless the
 // cache has [ember.WithStats].
 func Register(provider metric.MeterProvider, name string, cache Source) (metric.Registration, error) {
+	return register(provider, name, cache, catalog.Of)
+}
+
+// RegisterNear is [Register] for a near cache. Its metrics begin with ember.near.
+func RegisterNear(provider metric.MeterProvider, name string, cache NearSource) (metric.Registration, error) {
+	return register(provider, name, cache, catalog.OfNear)
+}
+
+func register[S any](provider metric.MeterProvider, name string, cache interface{ Stats() S }, metrics func(S) []catalog.Metric) (metric.Registration, error) {
 	if !utf8.ValidString(name) { // an OTLP exporter would fail on it, for every metric in the batch
 		return nil, fmt.Errorf("emberotel: the cache name %q is not valid UTF-8", name)
 	}
 	meter := provider.Meter(scope)
 	var instruments []metric.Float64Observable // in the catalog's order
 	var observables []metric.Observable
-	for _, m := range catalog.Of(ember.Stats{}) {
+	var zero S
+	for _, m := range metrics(zero) {
 		instrument, err := newInstrument(meter, m)
 		if err != nil {
 			return nil, fmt.Errorf("emberotel: %s: %w", m.Name, err)
@@ -40,7 +54,7 @@ func Register(provider metric.MeterProvider, name string, cache Source) (metric.
 	}
 	attributes := metric.WithAttributes(attribute.String(catalog.CacheLabel, name))
 	return meter.RegisterCallback(func(_ context.Context, observer metric.Observer) error {
-		for i, m := range catalog.Of(cache.Stats()) {
+		for i, m := range metrics(cache.Stats()) {
 			observer.ObserveFloat64(instruments[i], m.Value, attributes)
 		}
 		return nil

@@ -12,6 +12,7 @@ import (
 
 	"github.com/ember/ember"
 	"github.com/ember/ember/contrib/emberotel"
+	"github.com/ember/ember/contrib/internal/near"
 )
 
 // collect returns a line for each data point.
@@ -69,6 +70,24 @@ func TestTwoCachesShareAProvider(t *testing.T) {
 	after := collect(t, reader)
 	assert.Contains(t, after, "users counter ember.hits 2")
 	assert.Len(t, after, len(before)/2)
+}
+
+type fixedNear near.Stats
+
+func (f fixedNear) Stats() near.Stats { return near.Stats(f) }
+
+func TestANearCacheSharesAProviderWithACache(t *testing.T) {
+	reader := sdk.NewManualReader()
+	provider := sdk.NewMeterProvider(sdk.WithReader(reader))
+	register(t, provider, "users")
+	_, err := emberotel.RegisterNear(provider, "sessions", fixedNear{Tracking: true, ServerReads: 4, UsedBytes: 100})
+	require.NoError(t, err)
+	assert.Subset(t, collect(t, reader), []string{
+		"users counter ember.hits 0",
+		"sessions gauge ember.near.tracking 1",
+		"sessions counter ember.near.server_reads 4",
+		"sessions gauge ember.near.memory.used 100By",
+	})
 }
 
 func TestANameThatCannotBeExportedIsRefused(t *testing.T) {

@@ -15,11 +15,16 @@ import (
 
 	"github.com/ember/ember"
 	"github.com/ember/ember/contrib/emberprom"
+	"github.com/ember/ember/contrib/internal/near"
 )
 
 type fixed ember.Stats
 
 func (f fixed) Stats() ember.Stats { return ember.Stats(f) }
+
+type fixedNear near.Stats
+
+func (f fixedNear) Stats() near.Stats { return near.Stats(f) }
 
 func TestScrape(t *testing.T) {
 	cache, err := ember.New[int, int](ember.WithMaxEntries(2), ember.WithMaxMemory(1<<19), ember.WithStats())
@@ -29,6 +34,7 @@ func TestScrape(t *testing.T) {
 	registry.MustRegister(
 		emberprom.NewCollector("live", cache),
 		emberprom.NewCollector("a\"b\n", fixed{ExpireCycleTime: 1500 * time.Millisecond, ExpiredStalePercent: 25}),
+		emberprom.NewNearCollector("live", fixedNear{Tracking: true, ServerReads: 4}),
 	)
 	for key := range 5 {
 		cache.Get(key)
@@ -48,13 +54,17 @@ func TestScrape(t *testing.T) {
 		`ember_memory_limit_bytes{cache="live"} 524288`,
 		`ember_expiry_cycle_time_seconds_total{cache="a\"b\n"} 1.5`,
 		`ember_expiry_stale_ratio{cache="a\"b\n"} 0.25`,
+		`ember_near_tracking{cache="live"} 1`,
+		`ember_near_server_reads_total{cache="live"} 4`,
 	})
 }
 
 func TestNamesFollowTheConventions(t *testing.T) {
-	problems, err := testutil.CollectAndLint(emberprom.NewCollector("users", fixed{}))
-	require.NoError(t, err)
-	assert.Empty(t, problems)
+	for _, collector := range []prometheus.Collector{emberprom.NewCollector("users", fixed{}), emberprom.NewNearCollector("users", fixedNear{})} {
+		problems, err := testutil.CollectAndLint(collector)
+		require.NoError(t, err)
+		assert.Empty(t, problems)
+	}
 }
 
 func TestBadNamesAreRefusedAtRegistration(t *testing.T) {

@@ -27,7 +27,7 @@ const (
 	Ratio   Unit = "ratio"
 )
 
-// A Metric is one figure of [ember.Stats] at one moment.
+// A Metric is one figure of a cache at one moment.
 type Metric struct {
 	Name  string // dotted, with no unit
 	Kind  Kind

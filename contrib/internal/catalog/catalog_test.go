@@ -7,17 +7,28 @@ import (
 	"github.com/stretchr/testify/assert"
 
 	"github.com/ember/ember"
+	"github.com/ember/ember/contrib/internal/near"
 )
 
 func TestEveryFigureHasOneMetric(t *testing.T) {
-	for _, field := range reflect.VisibleFields(reflect.TypeFor[ember.Stats]()) {
+	checkFigures(t, Of)
+	checkFigures(t, OfNear)
+}
+
+func checkFigures[S ember.Stats | near.Stats](t *testing.T, metrics func(S) []Metric) {
+	for _, field := range reflect.VisibleFields(reflect.TypeFor[S]()) {
 		if field.Name == "Policy" {
 			continue
 		}
-		var stats ember.Stats
-		reflect.ValueOf(&stats).Elem().FieldByIndex(field.Index).Set(reflect.ValueOf(7).Convert(field.Type))
+		var stats S
+		figure := reflect.ValueOf(&stats).Elem().FieldByIndex(field.Index)
+		if figure.Kind() == reflect.Bool {
+			figure.SetBool(true)
+		} else {
+			figure.Set(reflect.ValueOf(7).Convert(field.Type))
+		}
 		var moved []string
-		for _, m := range Of(stats) {
+		for _, m := range metrics(stats) {
 			if m.Value != 0 {
 				moved = append(moved, m.Name)
 			}
