@@ -4,7 +4,7 @@ go 1.25.0
 
 require (
 	github.com/dustin/go-humanize v1.0.1
-	github.com/ember/ember v0.0.0
+	github.com/ember/ember v0.0.0-20270102063337-52eb5bc746b8
 	github.com/stretchr/testify v1.12.1
 	golang.org/x/sync v0.22.0
 	golang.org/x/text v0.41.0
@@ -23,5 +23,3 @@ require (
 	golang.org/x/exp v0.0.0-20250620022241-b7579e27df2b // indirect
 	golang.org/x/image v0.30.0 // indirect
 )
-
-replace github.com/ember/ember => ../..

@@ -1,8 +1,8 @@
 package install
 
 // The check uses a clone of the checkout's HEAD, so it sees what is committed. Its go and git
-// commands are configured through the environment, and have a module cache of their own. They use no
-// network: other people's modules come from the real module cache, which serves as a read-only proxy.
+// commands are configured through the environment, and have a module cache of their own. The user's
+// commands need no network: other people's modules come from the real module cache, as a read-only proxy.
 
 import (
 	"encoding/json"
@@ -23,19 +23,32 @@ import (
 	"golang.org/x/mod/zip"
 )
 
-var install = flag.Bool("install", false, "run TestInstall, which builds every contrib module and its dependencies")
+var install = flag.Bool("install", false, "run the checks, which build embersim, every contrib module and their dependencies")
 
 const (
 	rootModule   = "github.com/ember/ember"
+	simulator    = rootModule + "/cmd/embersim"
 	readmeOutput = "ada"
 )
 
-func TestInstall(t *testing.T) {
+func cloneOrSkip(t *testing.T) (repo string) {
 	if !*install {
 		t.Skip("pass -install to run it")
 	}
-	repo := t.TempDir()
+	repo = t.TempDir()
 	run(t, "../..", nil, "git", "clone", "--quiet", ".", repo)
+	return repo
+}
+
+func TestGoDocChangesNoFile(t *testing.T) {
+	repo := cloneOrSkip(t)
+	inWorkspace := []string{"GOWORK=" + filepath.Join(repo, "go.work")}
+	require.Contains(t, run(t, repo, inWorkspace, "go", "doc", "ember.New"), "func New[")
+	require.Empty(t, run(t, repo, nil, "git", "status", "--porcelain"), "run stress/install/pin.sh and commit")
+}
+
+func TestInstall(t *testing.T) {
+	repo := cloneOrSkip(t)
 	modules := modulesOf(t, repo)
 	program := firstProgram(t, repo)
 	downloads := fileURL(filepath.Join(run(t, repo, nil, "go", "env", "GOMODCACHE"), "cache", "download"))
@@ -51,12 +64,18 @@ func TestInstall(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			env := append([]string{
 				"GOMODCACHE=" + t.TempDir(), "GOENV=off", "GOSUMDB=off", "GOTOOLCHAIN=local",
-				// -trimpath lets the build cache serve although the module cache is new.
-				"GOFLAGS=-modcacherw -trimpath",
+				// -trimpath lets the build cache serve although the module cache is new. Unoptimised code builds faster.
+				"GOFLAGS=-modcacherw -trimpath '-gcflags=all=-N -l -dwarf=false' -ldflags=-s",
 				"GIT_CONFIG_GLOBAL=" + os.DevNull, "GIT_CONFIG_NOSYSTEM=1", "GIT_ALLOW_PROTOCOL=file",
 			}, source...)
 			for _, m := range modules {
-				t.Run(path.Base(m.Module.Mod.Path), func(t *testing.T) { getAndRun(t, env, m.Module.Mod.Path, program) })
+				t.Run(path.Base(m.Module.Mod.Path), func(t *testing.T) {
+					if m.Module.Mod.Path == simulator {
+						installAndRun(t, env, run(t, repo, nil, "git", "rev-parse", "HEAD"))
+					} else {
+						getAndRun(t, env, m.Module.Mod.Path, program)
+					}
+				})
 			}
 		})
 	}
@@ -72,15 +91,26 @@ func getAndRun(t *testing.T, env []string, modulePath, program string) {
 	require.Equal(t, readmeOutput, run(t, dir, env, "go", "run", "."))
 }
 
+// installAndRun installs embersim by version, outside any module, and replays a log with it.
+func installAndRun(t *testing.T, env []string, commit string) {
+	dir := t.TempDir()
+	writeFile(t, filepath.Join(dir, "keys.txt"), "a\nb\na\n")
+	run(t, dir, append([]string{"GOBIN=" + dir}, env...), "go", "install", simulator+"@"+commit)
+	require.Contains(t, run(t, dir, nil, filepath.Join(dir, "embersim"), "-csv", "keys.txt"), "adaptive,1000,entries,3,1,")
+}
+
 // modulesOf returns the modules that are meant for users, and downloads what they require.
 func modulesOf(t *testing.T, repo string) (modules []*modfile.File) {
 	contrib, err := filepath.Glob(filepath.Join(repo, "contrib", "*", "go.mod"))
 	require.NoError(t, err)
 	require.NotEmpty(t, contrib)
-	for _, file := range append(contrib, filepath.Join(repo, "go.mod")) {
+	for _, file := range append(contrib, filepath.Join(repo, "go.mod"), filepath.Join(repo, "cmd", "embersim", "go.mod")) {
 		m, err := modfile.Parse(file, []byte(readFile(t, file)), nil)
 		require.NoError(t, err)
 		require.NotEqual(t, "v0.0.0", requiredRoot(m), "%s requires a version of ember that does not exist; run stress/install/pin.sh and commit", m.Module.Mod.Path)
+		if m.Module.Mod.Path == simulator { // it has no replace line, and the change is not committed
+			run(t, filepath.Dir(file), nil, "go", "mod", "edit", "-replace", rootModule+"="+repo)
+		}
 		run(t, filepath.Dir(file), nil, "go", "mod", "download")
 		modules = append(modules, m)
 	}
@@ -135,6 +165,7 @@ func publish(t *testing.T, proxy, repo, modulePath, revision string) string {
 	base := filepath.Join(proxy, modulePath, "@v", version.Version)
 	writeFile(t, base+".zip", archive.String())
 	writeFile(t, base+".info", string(info))
+	writeFile(t, filepath.Join(filepath.Dir(base), hash+".info"), string(info))
 	writeFile(t, base+".mod", run(t, repo, nil, "git", "show", hash+":"+path.Join(subdir, "go.mod"))+"\n")
 	return string(info)
 }
