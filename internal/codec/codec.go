@@ -76,14 +76,7 @@ func (u *untyped) borrow() *scratch {
 	return &scratch{value: pointer.Elem(), pointer: pointer.Interface()}
 }
 
-// giveBack is only for a call that succeeded: one that failed leaves its error and depth in s.
-func (u *untyped) giveBack(s *scratch) {
-	s.value.SetZero()
-	s.encoder.buf, s.decoder.Reader = nil, wire.Reader{}
-	u.scratch.Put(s)
-}
-
-// encode appends the value in s to dst, and gives s back.
+// encode appends the value in s to dst.
 func (u *untyped) encode(dst []byte, s *scratch) ([]byte, error) {
 	e := &s.encoder
 	e.buf, e.start = dst, len(dst)
@@ -95,21 +88,20 @@ func (u *untyped) encode(dst []byte, s *scratch) ([]byte, error) {
 		}
 		return dst, refusal(place, e.err)
 	}
-	dst = e.buf
-	u.giveBack(s)
+	dst, e.buf = e.buf, nil
 	return dst, nil
 }
 
-// decode returns a scratch that holds the value, for the caller to give back.
-func (u *untyped) decode(data []byte) (*scratch, error) {
-	s := u.borrow()
+// decode sets the value in s, which is zero.
+func (u *untyped) decode(data []byte, s *scratch) error {
 	d := &s.decoder
 	d.Reader, d.unclaimed = wire.NewReader(data), len(data)
 	u.plan.decode(d, s.value)
 	if err := d.Finish(); err != nil {
-		return nil, fmt.Errorf("%w of %v: %w", ErrMalformed, u.plan.typ, err)
+		return fmt.Errorf("%w of %v: %w", ErrMalformed, u.plan.typ, err)
 	}
-	return s, nil
+	d.Reader = wire.Reader{}
+	return nil
 }
 
 func refusal(place string, reason error) error {

@@ -29,17 +29,29 @@ func typed[T any](u *untyped, err error) (*Codec[T], error) {
 func (c *Codec[T]) Append(dst []byte, v T) ([]byte, error) {
 	s := c.untyped.borrow()
 	*s.pointer.(*T) = v
-	return c.untyped.encode(dst, s)
+	dst, err := c.untyped.encode(dst, s)
+	if err == nil {
+		c.giveBack(s)
+	}
+	return dst, err
 }
 
 // Decode returns the value that is all of data. The value shares no memory with data.
 func (c *Codec[T]) Decode(data []byte) (v T, err error) {
-	s, err := c.untyped.decode(data)
-	if err == nil {
-		v = *s.pointer.(*T)
-		c.untyped.giveBack(s)
+	s := c.untyped.borrow()
+	if err := c.untyped.decode(data, s); err != nil {
+		return v, err
 	}
-	return v, err
+	v = *s.pointer.(*T)
+	c.giveBack(s)
+	return v, nil
+}
+
+// giveBack is only for a call that succeeded: one that failed leaves its error and depth in s.
+func (c *Codec[T]) giveBack(s *scratch) {
+	var zero T
+	*s.pointer.(*T) = zero
+	c.untyped.scratch.Put(s)
 }
 
 // Fingerprint identifies the encoding: it covers the names of types and fields, their order and
