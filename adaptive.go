@@ -6,98 +6,108 @@ import (
 	"math"
 
 	"github.com/ember/ember/internal/adaptive"
+	"github.com/ember/ember/internal/budget"
 	"github.com/ember/ember/internal/clock"
+	"github.com/ember/ember/internal/entry"
+	"github.com/ember/ember/internal/pool"
 )
 
 const (
-	// newcomerMark is the low bit of the score of a candidate that was not sampled but newly inserted.
-	newcomerMark = 1
+	// newcomerBit is the low bit of the score of a candidate that was not sampled but newly inserted.
+	newcomerBit = 1
 	// Such a victim takes nothing from the sampled candidates, so it is charged only this part of
 	// the samples, to keep the model learning. On real traces the hit ratio is the same.
 	newcomerSampleDivisor = 5
-)
 
-// evictionsPerResize is how often a hand lets the history follow the cache's size.
-const evictionsPerResize = 16
+	// evictionsPerResize is how often an evictor lets the history follow the cache's size.
+	evictionsPerResize = 16
+)
 
 // adaptiveTickLength goes by the entries that the cache will hold when it is full, so that ages
 // mean the same while it fills as afterwards.
-func (c *core) adaptiveTickLength(entries int, cfg *config) int {
-	full := float64(cfg.maxEntries)
-	if cfg.maxMemory != unlimited {
-		full = min(full, float64(entries)*float64(cfg.maxMemory)/float64(c.budget.bytes.Load()+1))
-	} else if cfg.maxEntries == unlimited {
+func (c *core) adaptiveTickLength(entries int) int {
+	limit := c.budget.Limit()
+	full := float64(limit.Entries)
+	if limit.Bytes != budget.Unlimited {
+		full = min(full, float64(entries)*float64(limit.Bytes)/float64(c.budget.Bytes()+1))
+	} else if limit.Entries == budget.Unlimited {
 		full = float64(entries)
 	}
 	return adaptive.TickLength(int(min(full, math.MaxInt32)))
 }
 
 // weighsSize reports whether bytes are what is scarce.
-func (c *core) weighsSize(cfg *config) bool {
-	return cfg.maxMemory != unlimited && (cfg.maxEntries == unlimited || c.budget.entries.Load() < cfg.maxEntries)
+func (c *core) weighsSize() bool {
+	limit := c.budget.Limit()
+	return limit.Bytes != budget.Unlimited && (limit.Entries == budget.Unlimited || c.budget.Entries() < limit.Entries)
 }
 
-// offerByWorth offers the pool entries that the model has rated in h.worths.
-func (c *core) offerByWorth(h *hand, entries []*entry, mark uint64, o *operation) {
-	worths := h.worths[:len(entries)]
-	if c.weighsSize(o.cfg) {
+// offerByWorth offers the pool entries that the model has rated in v.worths.
+func (c *core) offerByWorth(v *evictor, entries []*entry.Entry, lowBit uint64, o *operation) {
+	worths := v.worths[:len(entries)]
+	if c.weighsSize() {
 		for i, e := range entries {
-			worths[i] = adaptive.PerByte(worths[i], c.cost(e))
+			worths[i] = adaptive.PerByte(worths[i], c.layout.Cost(e))
 		}
 	}
 	// A candidate worse than half a pool would hardly ever be the victim, so it is not worth sorting in.
-	const enough = poolSize / 2
-	bar, now := h.pool.bar(enough), o.now
+	const enough = pool.Size / 2
+	bar, now := v.pool.Bar(enough), o.now
 	for i, e := range entries {
-		score := uint64(math.Float32bits(worths[i]))<<1 + 2 + mark // floats that are not negative sort as their bits do
-		if now != clock.Past && now >= e.deadline() {
-			c.offer(h, e, score, o)
+		score := uint64(math.Float32bits(worths[i]))<<1 + 2 + lowBit // floats that are not negative sort as their bits do
+		if now != clock.Past && now >= e.SteadyDeadline() || e.Has(entry.HasIdle) && now >= e.Deadline(c.clock) {
+			c.offer(v, e, score, o)
 		} else if score < bar {
-			h.pool.offer(candidate{score, e.hash, e.loadMeta()})
+			v.pool.Offer(pool.Candidate{Score: score, Hash: e.Hash(), State: uint32(e.Meta())})
 		} else {
 			continue
 		}
-		bar = h.pool.bar(enough)
+		bar = v.pool.Bar(enough)
 	}
 }
 
-// offerNewcomer puts recent inserts before the pool, so that a key used only once need not wait to be sampled.
-func (c *core) offerNewcomer(h *hand, o *operation) {
-	hashes := h.learner.Newcomers()
+// offerNewcomers puts recent inserts before the pool, so that a key used only once need not wait to be sampled.
+func (c *core) offerNewcomers(v *evictor, o *operation) {
+	hashes := v.learner.Newcomers()
 	if len(hashes) == 0 {
 		return
 	}
 	// Finding them all before scoring any lets their cache misses overlap.
-	var found [adaptive.NewcomerBatch]*entry
-	n := 0
+	var buffer [adaptive.NewcomerBatch]*entry.Entry
+	found := buffer[:0]
 	for _, hash := range hashes {
-		if found[n], _ = c.dict.first(hash); found[n] != nil && found[n] != o.replacing {
-			n++
+		if e, _ := c.dict.tableFor(hash).Find(hash, nil); e != nil && e != o.replacing {
+			found = append(found, e)
 		}
 	}
-	for i, e := range found[:n] {
-		h.worths[i] = c.model.Score(o.cfg.field(e.loadMeta()), c.recency.now())
+	for i, e := range found {
+		v.worths[i] = c.model.Score(o.cfg.field(e.Meta()), c.recency.Now())
 	}
-	c.offerByWorth(h, found[:n], newcomerMark, o)
+	c.offerByWorth(v, found, newcomerBit, o)
 }
 
-func (c *core) learnEviction(h *hand, e *entry, cfg *config) {
-	h.learner.Evicted(e.hash, cfg.field(e.loadMeta()), c.recency.now(), h.entries)
-	if h.evictions++; h.evictions%evictionsPerResize == 0 {
-		freed := c.model.Resize(h.entries, func(bytes int64) bool {
-			return c.budget.reserveOverhead(bytes, cfg.maxMemory, true)
-		})
-		c.budget.release(room{bytes: freed})
+// learnEviction is told that e, the victim, has left for that cause.
+func (c *core) learnEviction(v *evictor, e *entry.Entry, victim pool.Candidate, cause Cause, o *operation) {
+	if victim.Score&newcomerBit != 0 {
+		v.owed -= o.cfg.samples - max(o.cfg.samples/newcomerSampleDivisor, 1)
+	}
+	if cause != Evicted || o.reclaiming {
+		return
+	}
+	v.learner.Evicted(e.Hash(), o.cfg.field(e.Meta()), c.recency.Now(), v.entries)
+	v.evictions++
+	if v.evictions%evictionsPerResize == 0 {
+		c.budget.ReleaseBytes(c.model.Resize(v.entries, func(bytes int64) bool {
+			return c.budget.ReserveOverhead(bytes, c.budget.Limit().Bytes, true)
+		}))
 	}
 }
 
 // trimHistory drops a history that is far too large for what the cache holds now.
 func (c *core) trimHistory() {
-	if c.model.HistoryBytes() > 10*c.budget.entries.Load() {
+	if c.model.HistoryBytes() > 10*c.budget.Entries() {
 		c.dropHistory()
 	}
 }
 
-func (c *core) dropHistory() {
-	c.budget.release(room{bytes: c.model.DropHistory()})
-}
+func (c *core) dropHistory() { c.budget.ReleaseBytes(c.model.DropHistory()) }

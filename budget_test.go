@@ -136,7 +136,7 @@ func TestValueOverTheBudgetEvictsNothing(t *testing.T) {
 		setRange(t, c, 0, 10)
 		for _, opt := range []ember.SetOption{ember.Size(budget), ember.Size(math.MaxInt64), ember.Tags(strings.Repeat("t", budget))} {
 			require.ErrorIs(t, write(c, "new", 1, opt), ember.ErrTooLarge)
-			require.ErrorIs(t, c.Set("3", 1, opt), ember.ErrTooLarge)
+			require.ErrorIs(t, computeWrite(c, "3", 1, opt), ember.ErrTooLarge)
 		}
 		require.ErrorIs(t, write(c, strings.Repeat("k", budget), 1), ember.ErrTooLarge)
 		requireValue(t, c, "3", 3)
@@ -257,12 +257,11 @@ func TestHeapStaysFlatUnderChurn(t *testing.T) {
 	})
 }
 
-type guardedValue struct {
-	mu    sync.Mutex
-	Items map[string]int
-}
+type unmeasurableValue struct{ Items map[string]int }
 
-type selfSizedValue struct{ guardedValue }
+func (*unmeasurableValue) CacheSize() int64 { return -1 }
+
+type selfSizedValue struct{ mu sync.Mutex }
 
 func (v *selfSizedValue) CacheSize() int64 {
 	v.mu.Lock()
@@ -270,15 +269,13 @@ func (v *selfSizedValue) CacheSize() int64 {
 	return 5000
 }
 
-func TestGuardedValueNeedsAStatedSize(t *testing.T) {
-	guarded := &guardedValue{Items: map[string]int{"a": 1}}
+func TestUnmeasurableValueNeedsAStatedSize(t *testing.T) {
+	guarded := &unmeasurableValue{Items: map[string]int{"a": 1}}
 	c, removed := openRecorded[string, any](t, ember.WithMaxMemory(1<<20))
 	mustSet[string, any](t, c, "k", 1)
-	err := c.Set("k", guarded)
+	_, _, err := c.Compute("k", func(any, bool) (any, ember.Op) { return guarded, ember.Write })
 	require.ErrorIs(t, err, ember.ErrUnmeasurable)
-	for _, hint := range []string{"Items", "WithSizer", "CacheSize"} {
-		assert.ErrorContains(t, err, hint)
-	}
+	assert.ErrorContains(t, err, "unmeasurableValue has a CacheSize of -1")
 	requireValue[string, any](t, c, "k", 1)
 	require.Empty(t, removed.take())
 

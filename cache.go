@@ -1,55 +1,75 @@
 package ember
 
-// Locks are taken in this order: a hand (hand.go), a shard (dict.go), a stripe of tags (tags.go).
-// The others are leaves. No caller's code runs under any of them, not even its clock.
+// The cache and its basic methods. docs/architecture.md has the glossary, and the path of a read, a write and a load.
+//
+// Only a thin layer knows the types of keys and values: the exported methods and typed.go. It puts
+// them into entries, and the rest of the work is done by a core, which is compiled only once.
+//
+// Locks are taken in this order, and none of the caller's code runs under any, not even its clock:
+//
+//	evictor.mu     one evictor's cursor and pool
+//	shard.mu       a shard's tables, counters, flights and holds
+//	all the rest   each guards one structure, and takes none of the above
 
 import (
 	"errors"
 	"math/rand/v2"
+	"reflect"
 	"sync"
 	"sync/atomic"
 
 	"github.com/ember/ember/internal/adaptive"
+	"github.com/ember/ember/internal/budget"
 	"github.com/ember/ember/internal/clock"
+	"github.com/ember/ember/internal/entry"
 	"github.com/ember/ember/internal/keyhash"
+	"github.com/ember/ember/internal/recency"
+	"github.com/ember/ember/internal/stackmark"
 	"github.com/ember/ember/internal/stripe"
+	"github.com/ember/ember/internal/tags"
+	"github.com/ember/ember/internal/ticker"
 )
 
 // A Cache maps keys to values within a budget. Make one with [New].
 // All methods are safe for concurrent use, and those on one key are linearizable.
 type Cache[K comparable, V any] struct {
-	core
-	hasher  keyhash.Hasher[K]
-	word    wordKind
-	meter   meter[K, V]
-	flights []smallMap[K, *flight[K, V]] // by shard
-	loads   loadState
+	hasher   keyhash.Hasher[K]
+	listener func(K, V, Cause)
+	sizer    func(K, V) int64
+	core     core
 }
 
 // core is the part of a cache that does not depend on the types of its keys and values.
 type core struct {
-	// Read by most operations, and seldom written.
-	dict       dict
-	tally      atomic.Pointer[stripe.Tally] // nil without WithStats
-	config     atomic.Pointer[config]
-	clock      *clock.Clock
-	model      *adaptive.Model
-	listener   func(*entry, Cause) // nil without WithOnRemove
-	expiring   atomic.Bool         // some entry has had a deadline
-	snapshots  atomic.Int32        // running now; resizing is avoided meanwhile
-	shapeCosts shapeCosts
-	holds      []smallMap[*entry, *hold] // by shard, if there is a listener
-	hands      hands
-	background background
+	// Most operations read these, and few write them.
+	layout    entry.Layout
+	tally     atomic.Pointer[stripe.Tally] // nil without WithStats
+	config    atomic.Pointer[config]
+	clock     *clock.Clock
+	budget    *budget.Account
+	model     *adaptive.Model
+	typed     typed
+	listening bool           // there is a listener
+	mark      stackmark.Mark // on the stack while the listener runs
+	expiring  atomic.Bool    // some entry has had a deadline
+	evicting  atomic.Bool    // some write has had to make room
+	snapshots atomic.Int32   // running now; resizing is avoided meanwhile
+	tags      tags.Index
+	dict      dict
+	meter     meter
+	holds     []smallMap[*entry.Entry, *hold] // by shard, if there is a listener
+	evictors  evictors
+	ticker    ticker.Ticker
 
-	recency recency
-	budget  budget
-	tags    tagIndex
-	cycle   expiryCycle
-	lazy    freeQueue
-	overage overage
-	draws   atomic.Uint64 // random numbers drawn under WithSeed
-	_       cacheLinePad
+	recency     recency.Clock
+	configuring sync.Mutex // orders changes of config, with what follows from them
+	counts      counts
+	tagLog      tags.Log
+	loads       loads
+	cycle       expiryCycle
+	lazy        freeQueue
+	overage     overage
+	draws       atomic.Uint64 // random numbers drawn under WithSeed
 }
 
 // New returns an empty cache. Without [WithMaxMemory] or [WithMaxEntries] it is unbounded.
@@ -59,40 +79,40 @@ func New[K comparable, V any](opts ...Option) (*Cache[K, V], error) {
 	if err := cfg.apply(opts, false); err != nil {
 		return nil, err
 	}
-	sizer, sizerErr := typed[func(K, V) int64]("WithSizer", cfg.sizer)
-	listener, listenerErr := typed[func(K, V, Cause)]("WithOnRemove", cfg.listener)
-	_, keyCodecErr := typed[Codec[K]]("WithKeyCodec", cfg.keyCodec)
-	_, valueCodecErr := typed[Codec[V]]("WithCodec", cfg.valueCodec)
-	if err := errors.Join(sizerErr, listenerErr, keyCodecErr, valueCodecErr); err != nil {
-		return nil, err
-	}
-	c := &Cache[K, V]{
-		core:   core{clock: clock.New(cfg.clock, cfg.coarseness), shapeCosts: newShapeCosts[K, V](), model: adaptive.New()},
-		hasher: keyhash.Random[K](),
-		word:   wordKindOf[V](),
-		meter:  newMeter(sizer),
-	}
+	c := &Cache[K, V]{hasher: keyhash.Random[K]()}
 	if cfg.seeded {
 		c.hasher = keyhash.Seeded[K](cfg.seed)
 	}
-	c.dict.init(shardsFor(&cfg))
-	c.flights = make([]smallMap[K, *flight[K, V]], len(c.dict.shards))
-	if listener != nil {
-		c.listener = func(e *entry, cause Cause) { listener(c.item(e).key, c.item(e).value, cause) }
-		c.holds = make([]smallMap[*entry, *hold], len(c.dict.shards))
+	err := errors.Join(
+		assign("WithSizer", cfg.sizer, &c.sizer),
+		assign("WithOnRemove", cfg.listener, &c.listener),
+		assign("WithKeyCodec", cfg.keyCodec, new(Codec[K])),
+		assign("WithCodec", cfg.valueCodec, new(Codec[V])),
+	)
+	if err != nil {
+		return nil, err
 	}
-	c.tags.latest.Store(new(tagDeletion))
-	c.loads.spare = new(sync.Pool)
-	c.lazy.idle.L = &c.lazy.mu
-	c.initBackground()
-	c.install(nil, cfg)
+	c.core.typed, c.core.layout = c, entry.LayoutOf[K, V]()
+	if err := c.core.init(cfg, reflect.TypeFor[K](), reflect.TypeFor[V]()); err != nil {
+		return nil, err
+	}
 	return c, nil
 }
 
-// shardsFor gives small limits few shards, since each shard in use costs a table. It keeps at least
-// eight where it can, for writers to spread over and in case the limit is raised later.
-func shardsFor(cfg *config) int {
-	return int(max(min(maxShards, max(cfg.maxEntries/64, 8), cfg.maxMemory/(16<<10)), 1))
+func (c *core) init(cfg config, key, value reflect.Type) error {
+	c.clock, c.budget, c.model = clock.New(cfg.clock, cfg.coarseness), new(budget.Account), adaptive.New()
+	c.initMeter(&cfg, key, value)
+	c.dict.init(shardsFor(&cfg))
+	if cfg.listener != nil {
+		c.listening, c.mark = true, stackmark.New()
+		c.holds = make([]smallMap[*entry.Entry, *hold], len(c.dict.shards))
+	}
+	c.tagLog.Capacity = tagLogCapacity(&cfg)
+	c.loads.init(len(c.dict.shards))
+	c.lazy.idle.L = &c.lazy.mu
+	c.initTicker()
+	c.install(nil, cfg)
+	return nil
 }
 
 func (c *core) random(cfg *config) uint64 {
@@ -104,34 +124,170 @@ func (c *core) random(cfg *config) uint64 {
 	return rand.Uint64()
 }
 
-// Len returns the number of entries. As in Redis, it includes expired ones that have not yet been
-// reclaimed. It also includes those that concurrent writes are about to add, and never passes the limit.
-func (c *Cache[K, V]) Len() int {
-	return int(max(c.budget.entries.Load()-c.budget.absences.Load(), 0))
+// randomFraction returns a number from 0 to below 1.
+func (c *core) randomFraction(cfg *config) float64 { return float64(c.random(cfg)>>11) / (1 << 53) }
+
+// Get returns key's value, and whether there is one. It counts as a use of the entry, for
+// eviction and for an idle timeout. It allocates nothing, and takes a lock only to remove an
+// entry that it finds expired.
+func (c *Cache[K, V]) Get(key K) (V, bool) { return c.get(key, nil) }
+
+// A lookup is an entry that a read found, which may be nil.
+type lookup struct {
+	entry *entry.Entry
+	bound int64 // the clock's Bound as of the read, or clock.Past if that was not needed
 }
 
-// Close empties the cache, reporting each value as [Closed], and stops its background work.
-// It waits for the listener's calls that are queued or running in the background, unless it is
-// called from a listener, but not for leases or loads. Of the other callbacks, only loaders and
-// Compute's function may call it. After it, reads miss and writes fail with
-// [ErrClosed]. Closing twice is harmless, and a cache dropped without Close is collected, unreported.
-// The error is always nil.
-func (c *Cache[K, V]) Close() error {
-	for {
-		cfg := c.config.Load()
-		closed := *cfg
-		closed.closed, closed.shortcutShape = true, noShortcut
-		if c.config.CompareAndSwap(cfg, &closed) {
-			break
+// get is Get that also puts the key's live entry, which may be a cached absence, in found, unless that is nil.
+//
+// It probes the first bucket itself, which decides nine calls in ten. Its instructions mostly wait
+// for one another, so the fewer there are, the more of the next call the processor can begin meanwhile.
+func (c *Cache[K, V]) get(key K, found *lookup) (value V, ok bool) {
+	hash := c.hasher.Inline()(key)
+	deletingTags := c.core.tags.Deleting() // before the entry is found, as its documentation says
+	var e *entry.Entry
+	if t := c.core.dict.tableFor(hash); t != nil {
+		b := t.Bucket(t.Home(hash))
+		control := b.Control()
+		if m := control.Matches(hash); m != 0 {
+			e = b.Entry(m.First())
+		} else if t.EndsAt(control) {
+			c.core.countMiss(hash)
+			return value, false
 		}
 	}
-	c.clock.Stop()
-	c.background.stop()
-	c.runInline(c.detachAll(Closed))
-	c.drainQueue()
-	if !inListener() {
-		c.background.wait()
-		c.lazy.wait()
+	if e == nil || !entry.HasKey[K](&c.core.layout)(e, key) {
+		e, _ = c.find(hash, key)
+		if e == nil {
+			c.core.countMiss(hash)
+			return value, false
+		}
 	}
+	meta, bound := e.Meta(), clock.Past
+	if meta.Has(entry.HasDeadline) {
+		if e.Timed() {
+			bound = c.core.clock.Bound()
+		}
+		if bound >= e.SteadyDeadline() || meta.Has(entry.HasIdle|entry.HasExtras) && !c.core.useIfSurelyLive(e, bound, deletingTags) {
+			e = c.core.useIfLive(e)
+			if !e.Present() {
+				c.core.countAbsence(hash, e, found)
+				return value, false
+			}
+			meta, bound = e.Meta(), clock.Past
+		}
+	}
+	if found != nil {
+		*found = lookup{e, bound}
+	}
+	if !c.core.recency.IsCurrent(uint32(meta)) {
+		c.core.touch(e)
+	}
+	if tally := c.core.tally.Load(); tally != nil {
+		tally.Count(true)
+	}
+	return entry.Value[V](&c.core.layout, e), true
+}
+
+// countMiss records a use of a key that has no live entry.
+func (c *core) countMiss(hash uint32) {
+	c.model.Missed(hash, c.recency.Now())
+	c.countLookup(false)
+}
+
+// countAbsence ends a get that has no value. e is the key's cached absence, or nil.
+func (c *core) countAbsence(hash uint32, e *entry.Entry, found *lookup) {
+	if e == nil {
+		c.countMiss(hash)
+		return
+	}
+	if found != nil {
+		*found = lookup{e, clock.Past}
+	}
+	c.touch(e)
+	c.countLookup(false)
+}
+
+func (c *core) countLookup(hit bool) {
+	if tally := c.tally.Load(); tally != nil {
+		tally.Count(hit)
+	}
+}
+
+// Peek is [Cache.Get] that does not count as a use of the entry.
+func (c *Cache[K, V]) Peek(key K) (value V, ok bool) {
+	e := c.findValue(c.hasher.Hash(key), key)
+	c.core.countLookup(e != nil)
+	return c.valueOf(e), e != nil
+}
+
+// Set stores value under key, with a fresh deadline and tags, evicting other entries if it must.
+// If it returns nil the value is visible at once. If it returns an error, the caller still owns value.
+//
+// With [ErrTooLarge] or [ErrUnmeasurable] it evicts the key's old value, if the policy may evict
+// that key, so that nobody goes on reading it. With any other error, key is as it was.
+func (c *Cache[K, V]) Set(key K, value V, opts ...SetOption) error {
+	hash := c.hasher.Inline()(key)
+	stored, at := c.find(hash, key)
+	if len(opts) == 0 && stored != nil && c.core.config.Load().setsInPlace && !stored.Timed() && c.overwrite(hash, stored, at, value, nil) {
+		return nil
+	}
+	w := write{hash: hash, stored: stored, at: at, evictsIfRefused: true}
+	_, err := c.put(&w, key, value, opts)
+	return err
+}
+
+// Add is [Cache.Set] only if key is absent. It reports whether it stored value.
+func (c *Cache[K, V]) Add(key K, value V, opts ...SetOption) (bool, error) {
+	w := write{hash: c.hasher.Hash(key), requires: absence}
+	w.stored, w.at = c.find(w.hash, key)
+	return c.put(&w, key, value, opts)
+}
+
+// Replace is [Cache.Set] only if key is present, and reports whether it stored value.
+// The entry keeps its TTL, idle timeout and tags, except for those that opts give.
+func (c *Cache[K, V]) Replace(key K, value V, opts ...SetOption) (bool, error) {
+	hash := c.hasher.Hash(key)
+	stored, at := c.find(hash, key)
+	if len(opts) == 0 && stored != nil && c.overwrite(hash, stored, at, value, nil) {
+		return true, nil
+	}
+	w := write{hash: hash, stored: stored, at: at, requires: presence, keepsOptions: true, evictsIfRefused: true}
+	return c.put(&w, key, value, opts)
+}
+
+// Delete removes key, and reports whether it held a value. It also discards a load of key that is in flight.
+func (c *Cache[K, V]) Delete(key K) bool {
+	o := c.core.begin()
+	e, _ := c.remove(c.hasher.Hash(key), key, Deleted, nil, &o)
+	return e != nil
+}
+
+// Len returns the number of entries. As in Redis, it includes expired ones that have not yet been
+// reclaimed. It also includes those that concurrent writes are about to add, and never passes the limit.
+func (c *Cache[K, V]) Len() int { return c.core.len() }
+
+func (c *core) len() int { return int(max(c.budget.Entries()-c.counts.absences.Load(), 0)) }
+
+// Close empties the cache, reporting each value as [Closed], cancels the contexts of its loaders,
+// and stops its background work. After it, reads miss and writes fail with [ErrClosed].
+//
+// It waits for the listener's calls that are queued or running in the background, unless it is called
+// from that listener. It does not wait for leases or loaders. Do not call it from a sizer, codec or clock.
+//
+// Closing twice is harmless, and a cache dropped without Close is collected, unreported. The error is always nil.
+func (c *Cache[K, V]) Close() error {
+	c.core.close()
 	return nil
+}
+
+func (c *core) close() {
+	c.markClosed()
+	c.clock.Stop()
+	c.ticker.Stop()
+	cleared := c.clear(Closed)
+	c.loads.group.Close()
+	c.runInline(cleared)
+	c.drainQueue()
+	c.awaitBackground()
 }

@@ -155,8 +155,8 @@ func TestFirstByteBudgetMissesNoConcurrentWrite(t *testing.T) {
 }
 
 func TestFirstByteBudgetIsRefusedForAnUnmeasurableValue(t *testing.T) {
-	c := open[string, *guardedValue](t)
-	value := &guardedValue{Items: map[string]int{"a": 1}}
+	c := open[string, *unmeasurableValue](t)
+	value := &unmeasurableValue{Items: map[string]int{"a": 1}}
 	mustSet(t, c, "k", value)
 	err := c.Configure(ember.WithMaxMemory(1<<20), ember.WithPolicy(ember.NoEviction))
 	require.ErrorIs(t, err, ember.ErrUnmeasurable)

@@ -1,52 +1,83 @@
 package ember
 
-// The dict maps keys to entries.
+// The dict maps keys to entries. The top bits of a key's hash choose a shard, and each shard has one
+// table (internal/table), or two while it is resized. Writers hold the shard's lock, and readers take none.
 //
-// A hash has 32 bits. Its top bits choose a shard, the next ones a bucket (bucket.go), and its low 7
-// are the bucket's mark for the entry. Buckets divide a shard's range of hashes evenly and in order,
-// so a table may have any size, and a position in the hash order means the same in every table.
-//
-// A shard has one table, or two while it is resized (rehash.go). New keys go only into the second.
-//
-// Writers hold the shard's lock, and readers take none. Migration publishes an entry in the next
-// table before it clears the old slot, and a table keeps its link to the next for ever, so a reader
-// that missed the entry finds it further on.
+// A shard that is too full or too empty gets a second table, and its chains move there a few at a
+// time: four with each write, and for a millisecond on each tick. The second table is reserved from
+// the budget first. If it does not fit, chains grow longer; once they are too long, writers gather
+// room for it (room.go).
 
 import (
+	"math"
 	"math/bits"
+	"sync"
 	"sync/atomic"
+	"time"
+
+	"github.com/ember/ember/internal/entry"
+	"github.com/ember/ember/internal/table"
 )
 
 const (
 	shardBits = 6
 	maxShards = 1 << shardBits
+
+	// Loads, in entries per bucket.
+	growLoad        = 5
+	pressingLoad    = 6 // growth now evicts if it must: beyond this, overflow buckets cost more than entries are charged
+	crowdedLoad     = 7 // if nothing can be evicted, new keys now leave the room that growth needs
+	shrinkLoad      = 1
+	tightShrinkLoad = 2 // above a lowered limit
+
+	maxShrink        = 8 // a table shrinks at most this many times at once
+	avoidFactor      = 4 // during a snapshot, how much further a load must go before a resize
+	writeSteps       = 4 // reads move nothing, so writes hurry: with one step, reads after a fill are about 8% slower
+	backgroundSteps  = 100
+	backgroundBudget = time.Millisecond
 )
 
-type table struct {
-	buckets  []bucket
-	next     atomic.Pointer[table] // ht[1], while this is ht[0]
-	timed    []atomic.Uint64       // see timedindex.go
-	migrated int                   // the buckets below this one have moved to next
-}
-
-// A shard is the writers' side of a part of the dict. Its lock guards its fields, all changes to
-// its tables, and its flights and holds. It fills one cache line, and has no pointers so that it gets no header.
-type shard struct {
-	mu                      briefMutex
-	count                   int
-	timed                   int   // entries that can expire
-	bytes                   int64 // the cost of the entries
-	evicted, expired, loads uint64
-	absences                int32 // entries that cache an ErrNotFound
-	index, firstTable       uint8 // in dict.shards and dict.tables
-}
+var smallestTableCost = table.Cost(1)
 
 type dict struct {
-	// tables has each shard's ht[0], or nil while the shard is empty, by the top bits of a hash. With
-	// fewer than maxShards shards each is there several times, which spares a read one multiplication.
+	// tables has each shard's first table, or nil while the shard is empty, by the top bits of a hash.
+	// With fewer than maxShards shards each is there several times, which spares a read one multiplication.
 	// They stand apart from the shards, so that readers do not share a cache line with a lock.
-	tables [maxShards]atomic.Pointer[table]
+	tables [maxShards]atomic.Pointer[table.Table]
 	shards []shard
+}
+
+// A shard is the writers' side of a part of the dict. Its lock guards its fields, all changes to its
+// tables, and its flights and holds. It fills one cache line, and has no pointers so that the allocator gives it no header.
+type shard struct {
+	mu                briefMutex
+	count             int
+	timed             int   // entries that can expire
+	bytes             int64 // the cost of the entries
+	evicted, expired  uint64
+	flights           int   // registered in core.loads
+	absences          int32 // entries that cache an ErrNotFound
+	index, firstTable uint8 // in dict.shards and dict.tables
+}
+
+// A briefMutex is mostly held for tens of nanoseconds. sync.Mutex looks again only after a pause
+// many times as long, which costs two writers of a small cache a tenth of their throughput.
+type briefMutex struct{ sync.Mutex }
+
+func (m *briefMutex) Lock() {
+	const spins = 200 // about as long as a few writes
+	for range spins {
+		if m.TryLock() {
+			return
+		}
+	}
+	m.Mutex.Lock()
+}
+
+// shardsFor gives small limits few shards, since each shard in use costs a table. It keeps at least
+// eight where it can, for writers to spread over and in case the limit is raised later.
+func shardsFor(cfg *config) int {
+	return int(max(min(maxShards, max(cfg.maxEntries/64, 8), cfg.maxMemory/(16<<10)), 1))
 }
 
 // init makes the largest power of two of shards that is not above the number given.
@@ -59,118 +90,202 @@ func (d *dict) init(shards int) {
 
 func (d *dict) shardOf(hash uint32) *shard { return &d.shards[uint64(hash)*uint64(len(d.shards))>>32] }
 
-// tableFor returns ht[0] of hash's shard.
-func (d *dict) tableFor(hash uint32) *table { return d.tables[hash>>(32-shardBits)].Load() }
+// tableFor returns the first table of hash's shard.
+func (d *dict) tableFor(hash uint32) *table.Table { return d.tables[hash>>(32-shardBits)].Load() }
 
-func (d *dict) tableOf(s *shard) *table { return d.tables[s.firstTable%maxShards].Load() }
+func (d *dict) tableOf(s *shard) *table.Table { return d.tables[s.firstTable%maxShards].Load() }
 
-func (d *dict) setTable(s *shard, t *table) {
+func (d *dict) setTable(s *shard, t *table.Table) {
 	for i := range maxShards / len(d.shards) {
 		d.tables[int(s.firstTable)+i].Store(t)
 	}
 }
 
-// position returns hash's place in its shard's range, scaled to 32 bits.
-func (d *dict) position(hash uint32) uint32 { return hash * uint32(len(d.shards)) }
-
-// home returns the index of the bucket for a position.
-func (t *table) home(position uint32) int {
-	return int(uint64(position) * uint64(len(t.buckets)) >> 32)
+// eachShard calls visit for each shard in turn, under its lock.
+func (d *dict) eachShard(visit func(*shard)) {
+	for i := range d.shards {
+		s := &d.shards[i]
+		s.mu.Lock()
+		visit(s)
+		s.mu.Unlock()
+	}
 }
 
-// endsAt reports whether a search need not go beyond the bucket of t that control was just read from.
-func (t *table) endsAt(control uint64) bool { return control&overflowed == 0 && t.next.Load() == nil }
+// holds reports whether e is in the dict.
+func (d *dict) holds(e *entry.Entry) bool {
+	found, _ := d.tableFor(e.Hash()).Find(e.Hash(), is(e))
+	return found != nil
+}
 
-// locate returns the first entry with this hash that accept agrees to, and its place. It takes no lock.
-func (d *dict) locate(hash uint32, accept func(*entry) bool) (*entry, place) {
-	for t := d.tableFor(hash); t != nil; t = t.next.Load() {
-		home := t.home(d.position(hash))
-		for b := &t.buckets[home]; b != nil; b = b.next.Load() {
-			control := b.control.Load()
-			for m := matches(control, hash); m != 0; m &= m - 1 {
-				slot := firstSlot(m)
-				if e := b.slots[slot].Load(); e != nil && e.hash == hash && accept(e) {
-					return e, place{t, b, home, slot}
-				}
-			}
-			if control&overflowed == 0 {
-				break
+// is returns a test for being the very entry e.
+func is(e *entry.Entry) func(*entry.Entry) bool {
+	return func(other *entry.Entry) bool { return other == e }
+}
+
+// hasKeyOf returns a test for having the key of e.
+func (c *core) hasKeyOf(e *entry.Entry) func(*entry.Entry) bool {
+	return func(other *entry.Entry) bool { return other == e || c.typed.sameKey(other, e) }
+}
+
+// findKeyOf returns what the dict holds for e's key, live or not, and its place.
+func (c *core) findKeyOf(e *entry.Entry) (*entry.Entry, table.Place) {
+	return c.dict.tableFor(e.Hash()).Find(e.Hash(), c.hasKeyOf(e))
+}
+
+// bucketsFor returns the size of table in which s should keep count entries.
+// Each shard doubles along its own series of sizes, so that evenly filled shards grow at different
+// moments and the bytes per entry of the whole dict stay level.
+func (d *dict) bucketsFor(s *shard, count int) int {
+	size := math.Exp2(float64(s.index) / float64(len(d.shards)))
+	for int(size)*growLoad < count {
+		size *= 2
+	}
+	return table.RoundUp(int(size))
+}
+
+// resizeOnWrite does one write's share of resizing s, if any is due. The lock is held.
+func (c *core) resizeOnWrite(s *shard, t *table.Table, o *operation) {
+	if s.count > t.Len()*growLoad || s.count < t.Len()*shrinkLoad || t.Next() != nil {
+		c.resizeOnWriteSlow(s, t, o)
+	}
+}
+
+func (c *core) resizeOnWriteSlow(s *shard, t *table.Table, o *operation) {
+	c.ticker.Wake()
+	if t.Len() == 1 && s.count == 0 {
+		return // left to the background, or a shard that is often empty would keep making tables
+	}
+	ceiling := c.budget.Limit().Bytes
+	if o.reclaiming {
+		ceiling = c.budget.Ceiling()
+	}
+	c.resize(s, writeSteps, ceiling)
+}
+
+// resize starts a resize that is due, if its table fits under ceiling bytes, or advances one by
+// some steps. It reports whether another call would get further. The lock is held.
+func (c *core) resize(s *shard, steps int, ceiling int64) bool {
+	t := c.dict.tableOf(s)
+	switch {
+	case t == nil:
+		return false
+	case s.count == 0:
+		c.budget.ReleaseBytes(c.dropTables(s))
+		return false
+	case t.Next() != nil:
+		if t.Rehash(steps, c.clock) {
+			c.dict.setTable(s, t.Next())
+			c.counts.tableBytes.Add(-table.Cost(t.Len()))
+			c.budget.ReleaseBytes(table.Cost(t.Len()))
+		}
+		return true
+	}
+	buckets, pressing := c.resizeTarget(s, t.Len())
+	if buckets == t.Len() || !c.budget.ReserveOverhead(table.Cost(buckets), ceiling, pressing) {
+		return false
+	}
+	c.counts.tableBytes.Add(table.Cost(buckets))
+	t.BeginRehash(buckets)
+	return true
+}
+
+// resizeTarget returns the size that s's table should have, and whether that is worth evicting for.
+func (c *core) resizeTarget(s *shard, buckets int) (target int, pressing bool) {
+	slack, sparse := 1, shrinkLoad
+	if c.budget.FreeBytes() < 0 {
+		sparse = tightShrinkLoad
+	} else if c.snapshots.Load() > 0 {
+		slack = avoidFactor
+	}
+	switch {
+	case s.count > buckets*growLoad*slack:
+		return c.dict.bucketsFor(s, s.count), s.count > buckets*pressingLoad
+	case s.count == 1 && buckets <= maxShrink:
+		return 1, false
+	case s.count*slack < buckets*sparse:
+		// A quarter to spare keeps the new table from growing again at once.
+		target = max(c.dict.bucketsFor(s, s.count+s.count/4), (buckets+maxShrink-1)/maxShrink)
+		return min(target, buckets), true
+	}
+	return buckets, false
+}
+
+// crowded reports whether hash's shard must grow before it takes many more keys.
+func (d *dict) crowded(hash uint32) bool {
+	s := d.shardOf(hash)
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	t := d.tableOf(s)
+	return t != nil && t.Next() == nil && s.count >= t.Len()*crowdedLoad
+}
+
+// addFirstTable gives an empty shard a table, which the caller has room for. The lock is held.
+func (c *core) addFirstTable(s *shard) *table.Table {
+	t := table.New(1, len(c.dict.shards))
+	c.counts.tableBytes.Add(smallestTableCost)
+	c.dict.setTable(s, t)
+	return t
+}
+
+// dropTables detaches s's tables and returns their cost, which the caller releases. The lock is held.
+func (c *core) dropTables(s *shard) (cost int64) {
+	for t := c.dict.tableOf(s); t != nil; t = t.Next() {
+		cost += table.Cost(t.Len())
+	}
+	if cost != 0 {
+		c.dict.setTable(s, nil)
+		c.counts.tableBytes.Add(-cost)
+	}
+	return cost
+}
+
+// resizeFor spends up to limit on resizes, and reports whether any work is left.
+func (c *core) resizeFor(limit time.Duration, cfg *config) bool {
+	ceiling, start := c.budget.Ceiling(), time.Now()
+	for i := range c.dict.shards {
+		s := &c.dict.shards[i]
+		for more := true; more; {
+			s.mu.Lock()
+			// With a seed, growth is left to writes, so that the layout does not depend on timing.
+			t := c.dict.tableOf(s)
+			more = t != nil && (!cfg.seeded || s.count <= t.Len()*growLoad) && c.resize(s, backgroundSteps, ceiling)
+			s.mu.Unlock()
+			if more && time.Since(start) >= limit {
+				return true
 			}
 		}
 	}
-	return nil, place{}
+	return false
 }
 
-// first is locate for any entry with this hash. Most calls are decided by the first bucket, at half the cost.
-func (d *dict) first(hash uint32) (*entry, place) {
-	if t := d.tableFor(hash); t != nil {
-		home := t.home(d.position(hash))
-		b := &t.buckets[home]
-		control := b.control.Load()
-		if m := matches(control, hash); m != 0 {
-			if e := b.slots[firstSlot(m)].Load(); e != nil && e.hash == hash {
-				return e, place{t, b, home, firstSlot(m)}
-			}
-		} else if t.endsAt(control) {
-			return nil, place{}
-		}
+// hurryResize advances the resize of hash's shard, if there is one, by a background slice.
+func (c *core) hurryResize(hash uint32) {
+	if t := c.dict.tableFor(hash); t != nil && t.Next() != nil {
+		s := c.dict.shardOf(hash)
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		c.resize(s, backgroundSteps, c.budget.Limit().Bytes)
 	}
-	return d.locate(hash, func(*entry) bool { return true })
 }
 
-// placeOf reports where e is, if it is still in the dict.
-func (d *dict) placeOf(e *entry) (place, bool) {
-	found, at := d.locate(e.hash, func(other *entry) bool { return other == e })
-	return at, found != nil
+// A smallMap is for a shard's keys that come and go. Go's maps never shrink, so one that has grown is dropped when it is empty.
+type smallMap[K comparable, V any] struct {
+	byKey map[K]V
+	grown bool
 }
 
-// add puts e, whose key is in neither t nor the next table, into the first free slot of its chain in the last of them.
-func (d *dict) add(t *table, e *entry, timed bool) {
-	if next := t.next.Load(); next != nil {
-		t = next
+func (m *smallMap[K, V]) put(key K, value V) {
+	const mostWithoutGrowing = 8
+	if m.byKey == nil {
+		m.byKey = make(map[K]V)
 	}
-	home := t.home(d.position(e.hash))
-	b := &t.buckets[home]
-	control := b.control.Load()
-	for control>>usedShift&allSlots == allSlots {
-		if b.next.Load() == nil {
-			b.next.Store(new(bucket))
-			b.control.Store(control | overflowed)
-		}
-		b = b.next.Load()
-		control = b.control.Load()
-	}
-	slot := uint(bits.TrailingZeros64(^control>>usedShift)) % 8
-	control |= markOf(e.hash)<<(8*slot) | 1<<usedShift<<slot
-	if timed {
-		control |= 1 << timedShift << slot
-		t.indexTimed(home, true)
-	}
-	b.control.Store(control)
-	b.slots[slot].Store(e)
+	m.byKey[key] = value
+	m.grown = m.grown || len(m.byKey) > mostWithoutGrowing
 }
 
-// sweep appends whole chains of a shard, from *cursor on, until entries has at least want elements.
-// It reports whether it reached the shard's end, where the cursor returns to 0.
-//
-// The cursor counts the buckets of both tables in turn. sweep takes no lock, so during a resize a
-// lap may miss or repeat an entry, which sampling can afford.
-func (d *dict) sweep(shard int, cursor *int, class keyClass, want int, entries []*entry) (_ []*entry, ended bool) {
-	passed := 0
-	for t := d.tableOf(&d.shards[shard]); t != nil; t = t.next.Load() {
-		for home := max(*cursor-passed, 0); home < len(t.buckets); home++ {
-			if class == timedKeys {
-				if home = t.nextTimed(home); home == len(t.buckets) {
-					break
-				}
-			}
-			if entries = t.buckets[home].appendChain(entries, class); len(entries) >= want {
-				*cursor = passed + home + 1
-				return entries, false
-			}
-		}
-		passed += len(t.buckets)
+func (m *smallMap[K, V]) remove(key K) {
+	delete(m.byKey, key)
+	if m.grown && len(m.byKey) == 0 {
+		*m = smallMap[K, V]{}
 	}
-	*cursor = 0
-	return entries, true
 }

@@ -5,8 +5,9 @@
 //
 // It makes five promises.
 //
-//  1. A write that returns nil is visible at once, and one that returns an error changes nothing
-//     for its key. Operations on one key are linearizable.
+//  1. A write that returns nil is visible at once. One that returns an error changes nothing for its
+//     key, except that a Set or Replace of a value that can never be stored evicts the old one.
+//     Operations on one key are linearizable.
 //  2. The budget is real and hard. [WithMaxMemory] counts the live heap of keys, values, entries,
 //     tables and history, with no size function to write, and no write takes the cache over it.
 //  3. A value that expired before a call began is never returned, unless under [WithCoarseClock].

@@ -7,15 +7,33 @@ package ember
 // Hash order is random, so this is sampling without replacement: no entry is overlooked for long,
 // and the processor sees the next buckets coming. Sampling takes no lock. A candidate is checked
 // again under its shard's lock, and spared if a use has changed its field since it was sampled.
+//
+// An evictor is a place in the dict from which to sample, with a pool. Each ranges over the whole
+// dict, so the number of shards has no bearing on the choice of victims. A write holds one while it
+// makes room and admits its key. A single goroutine always uses the first; goroutines that meet on
+// one move apart to others, and then share none of its cache lines.
 
-import "slices"
+import (
+	"math/rand/v2"
+	"runtime"
+	"slices"
+	"sync"
+	"sync/atomic"
+
+	"github.com/ember/ember/internal/adaptive"
+	"github.com/ember/ember/internal/entry"
+	"github.com/ember/ember/internal/pool"
+	"github.com/ember/ember/internal/stripe"
+	"github.com/ember/ember/internal/table"
+)
 
 const (
-	maxSamples = 64
+	maxSamples  = 64
+	maxEvictors = 32
 
 	// A large cache draws the samples for several victims at once, up to this many.
 	maxBatch = 32
-	maxDrawn = maxBatch + 2*bucketSlots // chains are read whole
+	maxDrawn = maxBatch + 2*table.Slots // chains are read whole
 
 	// expiredScore is below every other, since an expired entry costs nothing to lose.
 	expiredScore = 0
@@ -24,168 +42,261 @@ const (
 	searchDraws = 16
 )
 
+type cacheLinePad [64]byte
+
+type evictors struct {
+	all       [maxEvictors]atomic.Pointer[evictor] // made on demand
+	preferred [stripe.Hints]atomic.Uint32          // by goroutine
+	inUse     atomic.Uint32                        // how many of all may be used
+	_         cacheLinePad
+	lap       atomic.Uint32 // the last shard that any evictor entered, once there are several
+	_         cacheLinePad
+}
+
+type evictor struct {
+	mu     sync.Mutex // guards the rest
+	cfg    *config    // under which the pool was filled
+	shard  int
+	cursor int
+	owed   int // samples; chains are read whole, so it can be negative
+	batch  int // samples to draw at once
+	pool   pool.Pool
+	random rand.PCG
+	// Scratch space for one draw.
+	fields [maxDrawn]uint32
+	worths [maxDrawn]float32
+
+	entries     int // a recent size of the cache
+	tickLength  int // inserts in a tick of the recency clock
+	inserts     int // not yet added to that clock
+	insertBatch int // how many are added at once
+	evictions   uint32
+	learner     *adaptive.Hand
+}
+
+// takeEvictor returns a locked evictor.
+func (c *core) takeEvictor(cfg *config) *evictor {
+	preferred := &c.evictors.preferred[stripe.Hint()]
+	v := c.evictors.all[preferred.Load()%maxEvictors].Load()
+	if v == nil || !v.mu.TryLock() {
+		v = c.takeEvictorSlow(cfg, preferred)
+	}
+	if v.cfg != cfg {
+		c.resetEvictor(v, cfg)
+	}
+	return v
+}
+
+func (c *core) takeEvictorSlow(cfg *config, preferred *atomic.Uint32) *evictor {
+	inUse := c.evictors.inUse.Load()
+	if inUse == 0 {
+		// Twice the processors, since a goroutine can be preempted while it holds one.
+		inUse = uint32(min(2*runtime.GOMAXPROCS(0), maxEvictors))
+		c.evictors.inUse.Store(inUse)
+	}
+	for i := range inUse {
+		slot := &c.evictors.all[i]
+		if slot.Load() == nil {
+			slot.CompareAndSwap(nil, c.newEvictor(cfg, int(i)))
+		}
+		if v := slot.Load(); v.mu.TryLock() {
+			preferred.Store(i)
+			return v
+		}
+	}
+	v := c.evictors.all[stripe.Hint()%inUse].Load()
+	v.mu.Lock()
+	return v
+}
+
+func (c *core) newEvictor(cfg *config, index int) *evictor {
+	// Evictors start far apart: one right behind another would sample only survivors.
+	v := &evictor{shard: index * 37 % len(c.dict.shards), learner: c.model.NewHand()}
+	v.random.Seed(c.random(cfg), uint64(index))
+	return v
+}
+
+func (c *core) resetEvictor(v *evictor, cfg *config) {
+	v.cfg, v.owed = cfg, 0
+	v.pool.Clear()
+	c.followSize(v, cfg)
+}
+
+// shareEvictor lets writers that wait for v have it for a moment, so that they do not wait for all of a large write's evictions.
+func (c *core) shareEvictor(v *evictor, cfg *config) {
+	v.mu.Unlock()
+	v.mu.Lock() //nolint:gocritic,staticcheck // a waiter of over a millisecond is handed the lock in between
+	if v.cfg != cfg {
+		c.resetEvictor(v, cfg)
+	}
+}
+
+// followSize updates what v knows of the cache's size.
+func (c *core) followSize(v *evictor, cfg *config) {
+	v.entries, v.batch = int(c.budget.Entries()), 0
+	if !cfg.policy.random() {
+		v.batch = min(v.entries/64, 6*cfg.samples, maxBatch) // the pool must hold the victims of a batch
+	}
+	v.tickLength = c.tickLength(v.entries, cfg)
+	v.insertBatch = min(v.tickLength/4, maxUncounted)
+}
+
 // evictOne removes one entry, other than the one that o replaces, and credits o with its room.
 // It reports false if a whole lap found no candidate.
-func (c *core) evictOne(h *hand, o *operation) bool {
-	if !c.recency.evicting.Load() {
-		c.recency.evicting.Store(true)
+func (c *core) evictOne(v *evictor, o *operation) bool {
+	if !c.evicting.Load() {
+		c.evicting.Store(true)
 	}
-	switch {
-	case o.cfg.policy.class() == timedKeys && !c.expiring.Load():
+	switch policy := o.cfg.policy; {
+	case policy.class() == table.Timed && !c.expiring.Load():
 		return false
-	case o.cfg.policy == NoEviction:
-		return c.evictExpired(h, o)
-	case o.cfg.policy == Adaptive:
-		c.offerNewcomer(h, o)
-	case o.cfg.policy.random():
-		c.jump(h)
+	case policy == NoEviction:
+		return c.evictExpired(v, o)
+	case o.cfg.format == adaptiveField:
+		c.offerNewcomers(v, o)
+	case policy.random():
+		c.moveAtRandom(v)
 	}
-	for h.owed += o.cfg.samples; ; {
-		if h.pool.len == 0 {
-			h.owed = max(h.owed, 1)
+	for v.owed += o.cfg.samples; ; v.owed = o.cfg.samples {
+		if v.pool.Empty() {
+			v.owed = max(v.owed, 1)
 		}
-		found := h.owed <= 0 || c.sample(h, o)
-		for h.pool.len > 0 {
-			if victim := h.pool.pop(); c.evictCandidate(h, victim, o) {
-				if o.cfg.policy == Adaptive && victim.score&newcomerMark != 0 {
-					h.owed -= o.cfg.samples - max(o.cfg.samples/newcomerSampleDivisor, 1)
-				}
-				return true
-			}
+		found := v.owed <= 0 || c.sample(v, o)
+		if c.evictFromPool(v, o) {
+			return true
 		}
 		if !found {
 			return false
 		}
-		h.owed = o.cfg.samples
 	}
 }
 
 // evictExpired is all that NoEviction does for a write that has no room.
-func (c *core) evictExpired(h *hand, o *operation) bool {
+func (c *core) evictExpired(v *evictor, o *operation) bool {
 	if o.cfg.passiveExpiry {
 		return false
 	}
-	for range min(searchDraws, h.entries/maxSamples+2) {
-		for h.pool.len > 0 {
-			if c.evictCandidate(h, h.pool.pop(), o) {
-				return true
-			}
+	for range min(searchDraws, v.entries/maxSamples+2) {
+		if c.evictFromPool(v, o) {
+			return true
 		}
-		if h.owed = maxSamples; !c.sample(h, o) {
+		v.owed = maxSamples
+		if !c.sample(v, o) {
 			break
 		}
 	}
-	return h.pool.len > 0 && c.evictCandidate(h, h.pool.pop(), o)
+	return c.evictFromPool(v, o)
 }
 
-// jump moves h to a random place with an empty pool, so that nothing carries over between random victims.
-func (c *core) jump(h *hand) {
-	hash := uint32(h.random.Uint64())
-	h.shard, h.cursor, h.owed, h.pool.len = int(c.dict.shardOf(hash).index), 0, 0, 0
+// moveAtRandom moves v to a random place with an empty pool, so that nothing carries over between random victims.
+func (c *core) moveAtRandom(v *evictor) {
+	hash := uint32(v.random.Uint64())
+	v.shard, v.cursor, v.owed = int(c.dict.shardOf(hash).index), 0, 0
+	v.pool.Clear()
 	if t := c.dict.tableFor(hash); t != nil {
-		h.cursor = t.home(c.dict.position(hash))
+		v.cursor = t.Home(hash)
 	}
 }
 
-// sample offers the pool the samples that h owes, or a whole lap if that is fewer.
-// It reports whether there were any.
-func (c *core) sample(h *hand, o *operation) (found bool) {
-	var buffer [maxDrawn]*entry
-	for shardsLeft := len(c.dict.shards) + 1; h.owed > 0; {
-		want := min(max(h.owed, h.batch), maxBatch)
-		drawn, ended := c.dict.sweep(h.shard, &h.cursor, o.cfg.policy.class(), want, buffer[:0])
+// sample offers the pool the samples that v owes, or a whole lap if that is fewer. It reports whether there were any.
+func (c *core) sample(v *evictor, o *operation) (found bool) {
+	var buffer [maxDrawn]*entry.Entry
+	for shardsLeft := len(c.dict.shards) + 1; v.owed > 0; {
+		want := min(max(v.owed, v.batch), maxBatch)
+		drawn, ended := c.dict.tableOf(&c.dict.shards[v.shard]).Sweep(&v.cursor, o.cfg.policy.class(), want, buffer[:0])
 		if o.replacing != nil {
-			drawn = slices.DeleteFunc(drawn, func(e *entry) bool { return e == o.replacing })
+			drawn = slices.DeleteFunc(drawn, is(o.replacing))
 		}
 		drawn = drawn[:min(len(drawn), len(buffer))] // only colliding hashes make a chain that long
-		h.owed -= len(drawn)
+		v.owed -= len(drawn)
 		found = found || len(drawn) > 0
-		// Reading all the fields before any is judged lets their cache misses overlap.
-		for i, e := range drawn {
-			h.fields[i] = o.cfg.field(e.loadMeta())
+		c.offerSamples(v, drawn, o)
+		if !ended {
+			continue
 		}
-		if o.cfg.policy == Adaptive {
-			h.learner.Sample(h.fields[:len(drawn)], h.worths[:], c.recency.now())
-			c.offerByWorth(h, drawn, 0, o)
-		} else {
-			for i, e := range drawn {
-				c.offer(h, e, c.score(h, e, h.fields[i], o), o)
-			}
+		// Evictors share one lap, so that none samples what another just did. A search visits every shard.
+		v.shard++
+		if found && c.evictors.all[1].Load() != nil {
+			v.shard = int(c.evictors.lap.Add(1))
 		}
-		if ended {
-			// Hands share one lap, so that none samples what another just did; a search visits every shard.
-			if h.shard++; found && c.hands.all[1].Load() != nil {
-				h.shard = int(c.hands.lap.Add(1))
-			}
-			h.shard &= len(c.dict.shards) - 1
-			if shardsLeft--; shardsLeft == 0 {
-				h.owed = 0
-			}
+		v.shard &= len(c.dict.shards) - 1
+		shardsLeft--
+		if shardsLeft == 0 {
+			v.owed = 0
 		}
 	}
 	return found
 }
 
-// score returns e's worth under one of Redis's policies. No score depends on the moment that it was taken at
-// more than it must, since it is compared with later ones.
-func (c *core) score(h *hand, e *entry, field uint32, o *operation) uint64 {
-	cfg := o.cfg
-	switch cfg.policy {
+func (c *core) offerSamples(v *evictor, drawn []*entry.Entry, o *operation) {
+	// Reading all the fields before any is judged lets their cache misses overlap.
+	for i, e := range drawn {
+		v.fields[i] = o.cfg.field(e.Meta())
+	}
+	if o.cfg.format == adaptiveField {
+		v.learner.Sample(v.fields[:len(drawn)], v.worths[:], c.recency.Now())
+		c.offerByWorth(v, drawn, 0, o)
+		return
+	}
+	for i, e := range drawn {
+		c.offer(v, e, c.score(v, e, v.fields[i], o), o)
+	}
+}
+
+// score returns e's worth under one of Redis's policies. A score is compared with later ones, so it
+// depends as little as it can on the moment at which it was taken.
+func (c *core) score(v *evictor, e *entry.Entry, field uint32, o *operation) uint64 {
+	switch o.cfg.policy {
 	case AllKeysLFU, VolatileLFU:
-		return 1 + uint64(cfg.decayed(field, minuteOf(o.now)))
+		return 1 + uint64(o.cfg.decayed(field, minuteOf(o.now)))
 	case AllKeysRandom, VolatileRandom:
-		return h.random.Uint64()>>1 + 1
+		return v.random.Uint64()>>1 + 1
 	case VolatileTTL, NoEviction:
-		return uint64(e.deadline()) ^ 1<<63
+		return uint64(e.Deadline(c.clock)) ^ 1<<63
 	}
 	// The stamp is the low bits of a tick that is not in the future.
-	tick := c.recency.tick.Load() + uint64(fieldMask) + 1
+	tick := c.recency.Tick() + uint64(fieldMask) + 1
 	return tick - uint64((uint32(tick)-field)&fieldMask)
 }
 
-func (c *core) offer(h *hand, e *entry, score uint64, o *operation) {
-	if o.now >= e.deadline() && !o.cfg.passiveExpiry {
+func (c *core) offer(v *evictor, e *entry.Entry, score uint64, o *operation) {
+	if o.now >= e.Deadline(c.clock) && !o.cfg.passiveExpiry {
 		score = expiredScore
 	} else if o.cfg.policy == NoEviction {
 		return
 	}
-	if score < h.pool.bar(poolSize) {
-		h.pool.offer(candidate{score, e.hash, witness(e, score, o.cfg)})
+	if score < v.pool.Bar(pool.Size) {
+		v.pool.Offer(pool.Candidate{Score: score, Hash: e.Hash(), State: c.sampledState(e, score, o.cfg)})
 	}
 }
 
-// witness returns the part of e that a score rests on.
-func witness(e *entry, score uint64, cfg *config) uint32 {
+// sampledState returns the part of e that a score rests on.
+func (c *core) sampledState(e *entry.Entry, score uint64, cfg *config) uint32 {
 	if score == expiredScore || cfg.policy == VolatileTTL {
-		deadline := e.deadline()
+		deadline := e.Deadline(c.clock)
 		return uint32(deadline ^ deadline>>32)
 	}
-	return e.loadMeta()
+	return uint32(e.Meta())
 }
 
-// evictCandidate evicts the entry that victim names, if it is still as it was when sampled.
-func (c *core) evictCandidate(h *hand, victim candidate, o *operation) bool {
-	cfg := o.cfg
-	s := c.dict.shardOf(victim.hash)
-	s.mu.Lock()
-	named := func(e *entry) bool {
-		return witness(e, victim.score, cfg) == victim.witness && e != o.replacing && (cfg.policy.class() == allKeys || e.timed())
+// evictFromPool evicts the best candidate that is still as it was when sampled, and reports whether there was one.
+func (c *core) evictFromPool(v *evictor, o *operation) bool {
+	for cfg := o.cfg; !v.pool.Empty(); {
+		victim, cause := v.pool.Pop(), Evicted
+		unchanged := func(e *entry.Entry) bool {
+			return c.sampledState(e, victim.Score, cfg) == victim.State && e != o.replacing && (cfg.policy.class() == table.All || e.Timed())
+		}
+		e := c.unlinkIf(victim.Hash, unchanged, o, func(_ *shard, e *entry.Entry) (Cause, bool) {
+			cause = c.causeOr(e, Evicted, o.now)
+			return cause, cause != Evicted || victim.Score != expiredScore
+		})
+		if e == nil {
+			continue
+		}
+		if cfg.format == adaptiveField {
+			c.learnEviction(v, e, victim, cause, o)
+		}
+		return true
 	}
-	e, at := c.dict.first(victim.hash)
-	if e != nil && !named(e) {
-		e, at = c.dict.locate(victim.hash, named)
-	}
-	cause := Evicted
-	if e != nil && e.expire(o.now) {
-		cause = Expired
-	} else if e == nil || victim.score == expiredScore {
-		s.mu.Unlock()
-		return false
-	}
-	c.unlink(s, e, at, cause, o)
-	s.mu.Unlock()
-	if cause == Evicted && cfg.policy == Adaptive && !o.reclaiming {
-		c.learnEviction(h, e, cfg)
-	}
-	return true
+	return false
 }

@@ -1,7 +1,6 @@
 package ember
 
 import (
-	"cmp"
 	"fmt"
 	"math"
 	"math/rand/v2"
@@ -12,6 +11,8 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+
+	"github.com/ember/ember/internal/table"
 )
 
 // forEachPolicy runs test in a bubble for the policies from first to last.
@@ -87,7 +88,7 @@ func TestEvictionKeepsEveryWriteWithinTheBudget(t *testing.T) {
 			key := random.IntN(1000)
 			setSpan(t, c, key, key+1, TTL(time.Hour), Size(random.Int64N(1000)))
 			require.Equal(t, 1, countSpan(c, key, key+1))
-			peak = max(peak, c.budget.bytes.Load())
+			peak = max(peak, c.core.budget.Bytes())
 		}
 		assert.LessOrEqual(t, peak, int64(limit))
 		assert.Greater(t, c.Stats().UsedBytes, int64(limit*95/100))
@@ -197,27 +198,6 @@ func TestEvictionAtRandomReachesEveryKey(t *testing.T) {
 	}
 }
 
-func TestEvictionPoolKeepsTheLowestScoresInOrderOfArrival(t *testing.T) {
-	random := rand.New(rand.NewPCG(1, 2))
-	var p pool
-	var want []candidate
-	for i := range uint32(5000) {
-		if p.len > 0 && random.IntN(3) == 0 {
-			require.Equal(t, want[0], p.pop())
-			want = want[1:]
-			continue
-		}
-		offered := candidate{score: random.Uint64N(20), hash: i}
-		if offered.score < p.bar(poolSize) {
-			p.offer(offered)
-		}
-		want = append(want, offered)
-		slices.SortStableFunc(want, func(a, b candidate) int { return cmp.Compare(a.score, b.score) })
-		want = want[:min(len(want), 16)]
-		require.Equal(t, len(want), int(p.len))
-	}
-}
-
 // With 64 samples of 20 keys, the first eviction leaves the next victims in the pool.
 func TestEvictionRechecksAPooledCandidate(t *testing.T) {
 	const keys, next = 20, 1
@@ -240,12 +220,12 @@ func TestEvictionRechecksAPooledCandidate(t *testing.T) {
 				setSpan(t, c, key, key+1, TTL(time.Duration(1+key)*time.Hour))
 			}
 			require.Zero(t, countSpan(c, 0, 1))
-			pooled := c.hands.all[0].Load().pool
-			best := pooled.pop()
-			if best.hash == c.hasher.Hash(0) { // a lap ends in the shard where it began, and may sample a key twice
-				best = pooled.pop()
+			pooled := c.core.evictors.all[0].Load().pool
+			best := pooled.Pop()
+			if best.Hash == c.hasher.Hash(0) { // a lap ends in the shard where it began, and may sample a key twice
+				best = pooled.Pop()
 			}
-			require.Equal(t, c.hasher.Hash(next), best.hash)
+			require.Equal(t, c.hasher.Hash(next), best.Hash)
 
 			test.change(c)
 			setSpan(t, c, -1, 0)
@@ -261,13 +241,13 @@ func TestEvictionDrawsItsNumberOfSamplesOnAverage(t *testing.T) {
 		inBubble(t, fmt.Sprint(samples), func(t *testing.T) {
 			c := openInts(t, WithPolicy(AllKeysLRU), WithMaxEntries(keys), WithSamples(samples))
 			setSpan(t, c, 0, keys)
-			// A resize would move entries past the hand, and under a seed resizeFor would not finish growth.
+			// A resize would move entries past the evictor, and under a seed resizeFor would not finish growth.
 			unseeded := defaultConfig()
-			require.False(t, c.resizeFor(time.Hour, &unseeded))
-			h := c.hands.all[0].Load()
-			ahead := func() (entries int) { // of the hand, in its first lap
-				for shard, cursor := h.shard, h.cursor; shard < len(c.dict.shards); shard++ {
-					rest, _ := c.dict.sweep(shard, &cursor, allKeys, math.MaxInt, nil)
+			require.False(t, c.core.resizeFor(time.Hour, &unseeded))
+			h := c.core.evictors.all[0].Load()
+			ahead := func() (entries int) { // of the evictor, in its first lap
+				for shard, cursor := h.shard, h.cursor; shard < len(c.core.dict.shards); shard++ {
+					rest, _ := c.core.dict.tableOf(&c.core.dict.shards[shard]).Sweep(&cursor, table.All, math.MaxInt, nil)
 					entries += len(rest)
 				}
 				return entries
@@ -325,8 +305,7 @@ func TestEvictionOrderSurvivesTheRecencyClocksWrap(t *testing.T) {
 		for _, policy := range []Policy{AllKeysLRU, AllKeysLRM} {
 			inBubble(t, fmt.Sprintf("%v/%#x", policy, start), func(t *testing.T) {
 				c := openInts(t, WithPolicy(policy), WithMaxEntries(keys), WithSamples(maxSamples))
-				c.recency.tick.Store(start)
-				c.advanceTick()
+				c.core.recency.Advance(start)
 				setSpan(t, c, 0, keys)
 				for key := range 2 * keys {
 					setSpan(t, c, keys+key, keys+key+1)
@@ -343,13 +322,12 @@ func TestEvictionIdleTimeSurvivesTheRecencyClocksWrap(t *testing.T) {
 		for _, policy := range []Policy{AllKeysLRU, Adaptive} {
 			inBubble(t, fmt.Sprintf("%v/%#x", policy, start), func(t *testing.T) {
 				c := openInts(t, WithPolicy(policy))
-				c.recency.tick.Store(start)
-				c.advanceTick()
+				c.core.recency.Advance(start)
 				for key := range keys {
 					setSpan(t, c, key, key+1)
 					elapse(gap)
 				}
-				require.Greater(t, c.recency.tick.Load(), start+10)
+				require.Greater(t, c.core.recency.Tick(), start+10)
 				for key := range keys {
 					require.InDelta(t, time.Duration(keys-key)*gap, infoOf(t, c, key).Idle, float64(time.Second), "key %d", key)
 				}
@@ -362,12 +340,19 @@ func TestEvictionUnderAdaptiveSurvivesTheWrapOfItsStamp(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		hitsFrom := func(tick uint64) float64 {
 			c := openInts(t, WithMaxEntries(studyCapacity))
-			c.recency.tick.Store(tick)
-			c.advanceTick()
+			c.core.recency.Advance(tick)
 			hits := replayTrace(t, c, zipfTrace(studyCapacity), func(int) {})
-			require.Greater(t, c.recency.tick.Load(), tick+500)
+			require.Greater(t, c.core.recency.Tick(), tick+500)
 			return hits
 		}
 		assert.InDelta(t, hitsFrom(1000), hitsFrom(1<<16-300), 0.5)
 	})
+}
+
+// In so small a cache each admitted key is one tick.
+func TestSetIntoAnEmptyShardIsAdmittedOnce(t *testing.T) {
+	c := openInts(t, WithMaxEntries(20))
+	before := c.core.recency.Now()
+	require.NoError(t, c.Set(1, 1))
+	require.Equal(t, before+1, c.core.recency.Now())
 }

@@ -7,7 +7,7 @@ import (
 	"github.com/ember/ember"
 )
 
-// A cart keeps a slice beside a lock, so without CacheSize a write of it is ErrUnmeasurable.
+// A cart states its own size, so the cache does not look into it.
 type cart struct {
 	mu       sync.Mutex
 	products []int64

@@ -6,141 +6,119 @@ import (
 	"errors"
 	"fmt"
 
+	"github.com/ember/ember/internal/budget"
+	"github.com/ember/ember/internal/entry"
 	"github.com/ember/ember/internal/keyhash"
+	"github.com/ember/ember/internal/table"
+	"github.com/ember/ember/internal/tags"
 )
 
 // CollideAllHashes gives every key the same hash. Call it before the first write.
 func (c *Cache[K, V]) CollideAllHashes() { c.hasher = keyhash.Colliding[K]() }
 
 // Flights returns the number of keys that are registered as being loaded.
-func (c *Cache[K, V]) Flights() (n int) {
-	for i := range c.dict.shards {
-		s := &c.dict.shards[i]
-		s.mu.Lock()
-		n += len(c.flightsOf(s).byKey)
-		s.mu.Unlock()
-	}
-	return n
+func (c *Cache[K, V]) Flights() int { return c.core.countFlights() }
+
+func (c *core) countFlights() (n int) {
+	c.dict.eachShard(func(s *shard) { n += s.flights })
+	_, failures := c.loads.failures.oldest()
+	return n - failures
 }
 
 // BackgroundIsAwake reports whether a background run is to follow.
-func (c *Cache[K, V]) BackgroundIsAwake() bool { return c.background.wanted.Load() }
+func (c *Cache[K, V]) BackgroundIsAwake() bool { return c.core.ticker.Awake() }
 
 // CheckInvariants validates the whole structure. No call may be in progress, and no cleared table
 // may be waiting in the queue.
 func (c *Cache[K, V]) CheckInvariants() error {
-	// A background run holds credit for a moment, so keep it from starting.
-	b := &c.background
-	b.mu.Lock()
-	for b.running {
-		b.ended.Wait()
-	}
-	b.running = true
-	b.mu.Unlock()
-	defer b.end(0)
+	return c.core.checkInvariants(func(e *entry.Entry) uint32 { return c.hasher.Hash(c.keyOf(e)) })
+}
 
-	var audit audit
-	audit.tags = map[*tag]int{}
-	for i := range c.dict.shards {
-		audit.shard(&c.core, &c.dict.shards[i], func(e *entry) *entry { return c.find(c.hasher.Hash(c.item(e).key), c.item(e).key) })
-	}
-	var tagBytes int64
-	for t, links := range audit.tags {
-		tagBytes += tagCost(t.name)
-		listed := 0
-		for link := t.first; link != nil; link = link.next {
-			listed++
-		}
-		audit.equal("links of tag "+t.name, int64(listed), int64(links))
-		audit.require(t.stripe.byName[t.name] == t, "tag %q is not registered", t.name)
-	}
-	audit.equal("tag bytes", c.tags.bytes.Load(), tagBytes)
-	audit.equal("table bytes", c.budget.tableBytes.Load(), audit.tableBytes)
-	audit.equal("absences", c.budget.absences.Load(), audit.absences)
-	audit.equal("entries in the budget", c.budget.entries.Load(), audit.used.entries)
-	audit.equal("bytes in the budget", c.budget.bytes.Load(), audit.used.bytes+audit.tableBytes+tagBytes+c.model.HistoryBytes())
-	return errors.Join(audit.problems...)
+func (c *core) checkInvariants(hashOf func(*entry.Entry) uint32) error {
+	defer c.ticker.Pause()() // a background run holds credit for a moment
+	a := audit{cache: c, hashOf: hashOf}
+	c.dict.eachShard(a.shard)
+	tagBytes, err := c.tags.Check(a.tags)
+	a.problems = append(a.problems, err)
+	a.equal("tag bytes", c.tags.Bytes(), tagBytes)
+	a.equal("table bytes", c.counts.tableBytes.Load(), a.tableBytes)
+	a.equal("failure bytes", c.loads.failures.bytes.Load(), a.failureBytes)
+	a.equal("absences", c.counts.absences.Load(), a.absences)
+	a.equal("entries in the budget", c.budget.Entries(), a.used.Entries)
+	a.equal("bytes in the budget", c.budget.Bytes(), a.used.Bytes+c.overheadBytes())
+	return errors.Join(a.problems...)
 }
 
 type audit struct {
-	problems             []error
-	used                 room
-	tableBytes, absences int64
-	tags                 map[*tag]int
+	cache                              *core
+	hashOf                             func(*entry.Entry) uint32
+	problems                           []error
+	used                               budget.Room
+	tableBytes, absences, failureBytes int64
+	tags                               []tags.Links
 }
 
-func (a *audit) require(ok bool, format string, args ...any) {
+func (a *audit) require(ok bool, problem string) {
 	if !ok {
-		a.problems = append(a.problems, fmt.Errorf(format, args...))
+		a.problems = append(a.problems, errors.New(problem))
 	}
 }
 
 func (a *audit) equal(what string, recorded, found int64) {
 	if recorded != found {
-		a.require(false, "%s: recorded %d, found %d", what, recorded, found)
+		a.problems = append(a.problems, fmt.Errorf("%s: recorded %d, found %d", what, recorded, found))
 	}
 }
 
-// shard checks s. findKey looks up an entry's key.
-func (a *audit) shard(c *core, s *shard, findKey func(*entry) *entry) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	var count, timed, bytes, tables int64
-	for t := c.dict.tableOf(s); t != nil; t = t.next.Load() {
+func (a *audit) findable(e *entry.Entry) bool {
+	found, _ := a.cache.findKeyOf(e)
+	return found == e && a.hashOf(e) == e.Hash()
+}
+
+func (a *audit) shard(s *shard) {
+	c := a.cache
+	var count, timed, bytes, tables, flights int64
+	for t := c.dict.tableOf(s); t != nil; t = t.Next() {
 		tables++
-		a.tableBytes += t.cost()
-		for home := range t.buckets {
-			chain := a.chain(t, home)
-			a.require(len(chain) == 0 || home >= t.migrated, "an entry is behind the rehash cursor")
-			for _, e := range chain {
-				a.require(c.dict.shardOf(e.hash) == s && t.home(c.dict.position(e.hash)) == home, "an entry is in the wrong chain")
-				a.require(findKey(e) == e, "an entry is hidden or doubled")
-				count++
-				bytes += c.cost(e)
-				if e.timed() {
-					timed++
-				}
-				if !e.present() {
-					a.absences++
-				}
-				for i := range e.tags() {
-					a.tags[e.tags()[i].tag]++
-				}
+		a.tableBytes += table.Cost(t.Len())
+		entries, err := t.Check()
+		a.problems = append(a.problems, err)
+		for _, e := range entries {
+			a.require(c.dict.shardOf(e.Hash()) == s, "an entry is in the wrong shard")
+			a.require(a.findable(e), "an entry is hidden or doubled")
+			count++
+			bytes += c.layout.Cost(e)
+			if e.Timed() {
+				timed++
+			}
+			if !e.Present() {
+				a.absences++
+			}
+			if e.Tags() != nil {
+				a.tags = append(a.tags, e.Tags())
 			}
 		}
 	}
-	if c.listener != nil {
+	if c.listening {
 		for e, h := range c.holds[s.index].byKey {
-			a.require(h.leases > 0 && findKey(e) == e, "a hold outlived its leases or its entry")
+			a.require(h.leases > 0 && a.findable(e), "a hold outlived its leases or its entry")
+		}
+	}
+	if loads := c.loads.byShard[s.index]; loads != nil {
+		for _, f := range loads.flights.byKey {
+			for ; f != nil; f = f.next {
+				flights++
+				if f.failure != nil {
+					a.failureBytes += f.failure.bytes
+				}
+			}
 		}
 	}
 	a.require(tables <= 2, "a shard has more than two tables")
 	a.equal("a shard's count", int64(s.count), count)
 	a.equal("a shard's timed count", int64(s.timed), timed)
 	a.equal("a shard's bytes", s.bytes, bytes)
-	a.used.entries += count
-	a.used.bytes += bytes
-}
-
-func (a *audit) chain(t *table, home int) (entries []*entry) {
-	anyTimed := false
-	for b := &t.buckets[home]; b != nil; b = b.next.Load() {
-		var want uint64
-		for slot := range b.slots {
-			if e := b.slots[slot].Load(); e != nil {
-				entries = append(entries, e)
-				want |= markOf(e.hash)<<(8*slot) | 1<<usedShift<<slot
-				if e.timed() {
-					want, anyTimed = want|1<<timedShift<<slot, true
-				}
-			}
-		}
-		a.require(want != 0 || b == &t.buckets[home], "an empty overflow bucket is still linked")
-		if b.next.Load() != nil {
-			want |= overflowed
-		}
-		a.require(b.control.Load() == want, "a control word does not match its bucket")
-	}
-	a.require(anyTimed == (t.timed[home/64].Load()>>(home%64)&1 == 1), "the index of timed keys is wrong")
-	return entries
+	a.equal("a shard's flights", int64(s.flights), flights)
+	a.used.Entries += count
+	a.used.Bytes += bytes
 }

@@ -1,145 +1,507 @@
 package ember
 
-// A load is one call of a loader, and a flight is one key's part in it. A key's flight is
-// registered in its shard, under the shard's lock, and callers that miss the key join it.
+// The loader's side of loading. A load is one call of a loader, and a flight is one key's part in it.
+// internal/loading decides when and where a load runs.
 //
-// Every write or removal of the key ends the registration. The flight still gives its result to
-// those who already wait, but cannot store it, and later callers start another.
+// A key's flight is registered in its shard, under the shard's lock, and callers that miss the key
+// join it. Every write or removal of the key ends the registration. The flight still gives its result
+// to those who already wait, but cannot store it, and later callers start another.
+//
+// Whatever the loader does, each flight is completed once: it stores its value, has it reported as
+// Rejected, or fails, and then wakes its waiters.
 //
 // Tags that the loader returns cannot be known in advance, so a flight is checked against the log
 // of deleted tags when it stores its result, and so is each caller that joined it after a deletion.
 
 import (
 	"context"
+	"errors"
+	"fmt"
+	"runtime/debug"
+	"slices"
 	"sync"
 	"sync/atomic"
+	"time"
 
-	"github.com/ember/ember/internal/loadctx"
+	"github.com/ember/ember/internal/entry"
+	"github.com/ember/ember/internal/loading"
+	"github.com/ember/ember/internal/tags"
 )
 
-type loadState struct {
-	spare                                *sync.Pool // of *load; apart, since the runtime would keep the cache alive through it
-	failures, refreshes, refreshFailures atomic.Uint64
-	refreshing                           atomic.Int32 // background loads running now
+var errLoadTimeout = fmt.Errorf("ember: the loader did not return in time; see WithLoadTimeout: %w", context.DeadlineExceeded)
+
+// loads is a cache's state for loading.
+type loads struct {
+	byShard []*shardLoads // each made for its shard's first flight
+	group   loading.Group
+
+	_                                             cacheLinePad
+	failures                                      failures
+	refreshing                                    atomic.Int32 // background loads running now
+	failed, refreshes, refreshesFailed, fallbacks atomic.Uint64
 }
 
-// A loader is one of the three forms of function that callers pass.
-type loader[K comparable, V any] struct {
-	plain  func(context.Context, K) (V, error)
-	result func(context.Context, K) (Result[V], error)
-	many   func(context.Context, []K) (map[K]V, error)
+func (l *loads) init(shards int) {
+	l.byShard = make([]*shardLoads, shards)
+	l.group.Init()
 }
 
-type load[K comparable, V any] struct {
-	ctx        *loadctx.Context // allocated apart: a value that keeps its context must not keep the load
-	loader     loader[K, V]
-	terms      terms
-	since      *tagDeletion
+// shardLoads is guarded by its shard's lock.
+type shardLoads struct {
+	flights smallMap[uint32, *flight] // by hash
+	started uint64
+	time    atomic.Int64 // spent in loaders; it needs no lock
+}
+
+type load struct {
+	cache      *core
+	call       *loading.Call // allocated apart: a value that keeps its context must not keep the load
+	loader     any
+	options    writeOptions
+	since      tags.Position
+	onCaller   bool
 	background bool
-	first      flight[K, V] // in the same allocation, since most loads have no other
-	others     []*flight[K, V]
-	started    bool // first is in use
-	landing    bool // Close waits for its notices
-	// notices wait until every flight has landed, so that a listener cannot come to wait for one.
-	notices []notice
+	first      flight // in the same allocation, since most loads have no other
+	last       *flight
+	count      int // of flights
+
+	// Only the loader's goroutine uses these.
+	returned bool
+	elapsed  time.Duration
+	notices  []notice // they wait until every flight is completed, so that a listener cannot come to wait for one
+
+	shared     bool         // another caller has joined a flight; set under that flight's shard's lock
+	irregular  bool         // it timed out or crashed
+	users      atomic.Int32 // of its caller and its loader's goroutine, how many are not done with it
+	refreshing atomic.Bool  // it is counted in loads.refreshing
 }
 
-type flight[K comparable, V any] struct {
-	load      *load[K, V]
-	key       K
-	hash      uint32
-	refreshed *entry   // the live entry when it began, if any
-	inherited []string // that entry's tags
+var spareLoads = sync.Pool{New: func() any { return new(load) }}
 
-	// Set under the shard's lock, while the flight is registered.
-	done chan struct{} // made for the first waiter
-	hold *hold         // for callers that want a lease
+// The states of a flight.
+const (
+	pending uint32 = iota
+	completed
+	timedOut // its waiters have gone, but it is still to be completed
+)
 
-	// Set before done is closed.
-	stored  bool
-	landed  bool
-	unheld  bool // the value belongs to another entry, so hold does not protect it
-	crashed *PanicError
-	value   V
-	err     error
-	tags    []string
+type flight struct {
+	load      *load        // nil for a failure that is remembered (retry.go)
+	holder    *entry.Entry // of its key, and then of its value
+	sibling   atomic.Pointer[flight]
+	old       *entry.Entry // the live entry when it began, if any
+	inherited []string     // that entry's tags
+	failures  int          // of the key's loads, in a row, before this one
+	failure   *failure
+
+	// These are guarded by the shard's lock, and change only while the flight is registered.
+	next    *flight       // another with the same hash
+	checked tags.Position // up to here none of the tags that are known in advance was deleted
+	done    chan struct{} // made for the first waiter
+	hold    *hold         // for callers that want a lease
+
+	// These are set by the loader's goroutine, before state is completed.
+	state    atomic.Uint32
+	ended    bool
+	unheld   bool // the value belongs to another entry, so hold does not protect it
+	err      error
+	tags     []string      // of the result
+	watched  []string      // those whose deletion keeps the result from being stored
+	verified tags.Position // up to here none of them was deleted
 }
 
-func (c *Cache[K, V]) newLoad(ctx context.Context, loader loader[K, V], given terms) *load[K, V] {
-	l, _ := c.loads.spare.Get().(*load[K, V])
-	if l == nil {
-		l = new(load[K, V])
+// A loaderCrash is the error of a flight whose loader panicked. It tells that from a PanicError that a loader only passes on.
+type loaderCrash struct{ *PanicError }
+
+// resultOptions is a Result without its value.
+type resultOptions struct {
+	ttl          time.Duration
+	expireAt     time.Time
+	refreshAfter time.Duration
+	tags         []string
+	size         int64
+	noStore      bool
+}
+
+func (r *resultOptions) addTo(options *writeOptions, c *core) error {
+	opts := make([]SetOption, 0, 5)
+	if r.ttl != 0 {
+		opts = append(opts, TTL(r.ttl))
 	}
-	l.ctx, l.loader, l.terms, l.since = loadctx.New(ctx, c.config.Load().loadTimeout), loader, given, c.tags.latest.Load()
+	if !r.expireAt.IsZero() {
+		opts = append(opts, ExpireAt(r.expireAt))
+	}
+	if r.refreshAfter != 0 {
+		opts = append(opts, SetOption{kind: refreshOption, number: int64(r.refreshAfter)})
+	}
+	if len(r.tags) != 0 {
+		opts = append(opts, Tags(r.tags...))
+	}
+	if r.size != 0 {
+		opts = append(opts, Size(r.size))
+	}
+	return options.add(opts, c.clock)
+}
+
+func (c *core) newLoad(ctx context.Context, r *request) *load {
+	l := spareLoads.Get().(*load)
+	l.cache, l.loader, l.options, l.since, l.onCaller = c, r.loader, r.options, c.tagLog.Position(), r.onCaller
+	l.call = c.loads.group.New(ctx, c.config.Load().loadTimeout, l, r.onCaller)
+	l.users.Store(2)
 	return l
 }
 
-// recycle keeps f's load for another, if nobody but its own caller can have seen it: it had no
-// waiters, and stored its value, so that no Close took it from its shard.
-func (c *Cache[K, V]) recycle(f *flight[K, V]) {
-	if l := f.load; f.done == nil && f.stored {
-		*l = load[K, V]{}
-		c.loads.spare.Put(l)
+// releaseLoad says that one user is done with l, which may be nil. After the last, l is kept for another load, if nobody else can have seen it.
+func (c *core) releaseLoad(l *load) {
+	if l != nil && l.users.Add(-1) == 0 && !l.shared && !l.irregular {
+		*l = load{}
+		spareLoads.Put(l)
 	}
 }
 
-func (l *load[K, V]) flights(yield func(*flight[K, V]) bool) {
-	if !l.started || !yield(&l.first) {
+// findFlight returns what is registered for a key. The lock is held.
+func (c *core) findFlight(s *shard, hash uint32, isKey func(*entry.Entry) bool) *flight {
+	if s.flights == 0 {
+		return nil
+	}
+	f := c.loads.byShard[s.index].flights.byKey[hash]
+	for f != nil && !isKey(f.holder) {
+		f = f.next
+	}
+	return f
+}
+
+// validFlight returns what is registered for the key in holder, unless one of its tags was deleted. The lock is held.
+func (c *core) validFlight(s *shard, holder *entry.Entry) *flight {
+	f := c.findFlight(s, holder.Hash(), c.hasKeyOf(holder))
+	if f == nil {
+		return nil
+	}
+	now := c.tagLog.Position()
+	if c.tagLog.Deleted(f.inherited, f.checked, now) || f.load != nil && c.tagLog.Deleted(f.load.options.tags, f.checked, now) {
+		c.budget.ReleaseBytes(c.unregister(s, f))
+		return nil
+	}
+	f.checked = now
+	return f
+}
+
+func (c *core) isRegistered(s *shard, f *flight) bool {
+	return c.findFlight(s, f.holder.Hash(), is(f.holder)) == f
+}
+
+// register adds f, whose key has no flight. The lock is held.
+func (c *core) register(s *shard, f *flight) {
+	if c.loads.byShard[s.index] == nil {
+		c.loads.byShard[s.index] = new(shardLoads)
+	}
+	flights, hash := &c.loads.byShard[s.index].flights, f.holder.Hash()
+	if s.flights != 0 {
+		f.next = flights.byKey[hash]
+	}
+	flights.put(hash, f)
+	s.flights++
+}
+
+// unregister removes f, which is registered, and returns the bytes that this frees. The lock is held.
+func (c *core) unregister(s *shard, f *flight) (freed int64) {
+	flights, hash := &c.loads.byShard[s.index].flights, f.holder.Hash()
+	switch first := flights.byKey[hash]; {
+	case first != f:
+		for first.next != f {
+			first = first.next
+		}
+		first.next = f.next
+	case f.next != nil:
+		flights.put(hash, f.next)
+	default:
+		flights.remove(hash)
+	}
+	f.next = nil
+	s.flights--
+	return c.loads.failures.remove(f)
+}
+
+// endFlight ends the registration of a key's flight, or its retry delay, if it has one. The lock is held.
+func (c *core) endFlight(s *shard, hash uint32, isKey func(*entry.Entry) bool, o *operation) {
+	if f := c.findFlight(s, hash, isKey); f != nil {
+		o.credit.Bytes += c.unregister(s, f)
+	}
+}
+
+// endFlights is endFlight for every key of s. It returns the bytes that this frees.
+func (c *core) endFlights(s *shard) (freed int64) {
+	if s.flights == 0 {
+		return 0
+	}
+	flights := &c.loads.byShard[s.index].flights
+	for _, f := range flights.byKey {
+		for ; f != nil; f = f.next {
+			freed += c.loads.failures.remove(f)
+		}
+	}
+	*flights, s.flights = smallMap[uint32, *flight]{}, 0
+	return freed
+}
+
+// startFlight registers a flight of l for the key in holder, in place of previous. old is the key's live entry.
+// Either may be nil. The lock is held.
+func (c *core) startFlight(s *shard, l *load, holder, old *entry.Entry, previous *flight) *flight {
+	f := &l.first
+	if l.count > 0 {
+		f = new(flight)
+	}
+	f.load, f.holder, f.old, f.inherited, f.checked = l, holder, old, old.Tags().Names(), c.tagLog.Position()
+	if previous != nil {
+		f.failures = previous.failures
+		c.budget.ReleaseBytes(c.unregister(s, previous))
+	}
+	if l.count > 0 {
+		l.last.sibling.Store(f)
+	}
+	l.last = f
+	l.count++
+	c.register(s, f)
+	c.loads.byShard[s.index].started++
+	return f
+}
+
+// leave is called by a waiter that gives up. A load that has not had its turn by the time that all have left never runs.
+func (c *core) leave(l *load) {
+	if !l.call.Leave() {
 		return
 	}
-	for _, f := range l.others {
-		if !yield(f) {
-			return
+	for f := &l.first; f != nil; f = f.sibling.Load() {
+		c.endUnstored(f, false)
+		f.wake(context.Canceled)
+	}
+	l.call.Finish()
+}
+
+// Run calls l's loader and completes every flight, whatever the loader does.
+// A panic goes on up this goroutine's stack if that is the caller's, and otherwise is logged.
+func (l *load) Run() {
+	c, crashed := l.cache, true
+	defer func() {
+		var problem any
+		if crashed {
+			problem = recover()
+			c.failAll(l, &PanicError{Value: problem, Stack: debug.Stack()})
+		}
+		l.irregular = !l.call.Finish() || crashed
+		c.endRefresh(l)
+		notices, onCaller := l.notices, l.onCaller
+		c.releaseLoad(l)
+		if c.listening {
+			defer c.lazy.endOwing()
+			c.reportAll(notices)
+		}
+		if problem != nil && onCaller {
+			panic(problem)
+		}
+	}()
+	c.typed.callLoader(l)
+	crashed = false
+}
+
+// TimeOut wakes the waiters of a load whose loader has not returned in time.
+func (l *load) TimeOut() {
+	c := l.cache
+	c.stopCountingRefresh(l)
+	if !l.call.Waited() && c.config.Load().retryDelay == 0 {
+		return // its value may still be stored
+	}
+	c.lazy.owing.Add(1)
+	defer c.lazy.endOwing()
+	var notices []notice
+	for f := &l.first; f != nil; f = f.sibling.Load() {
+		c.endFailed(f, errLoadTimeout, l.options.tags, &notices)
+		if f.state.CompareAndSwap(pending, timedOut) && f.done != nil {
+			close(f.done)
+		}
+	}
+	c.reportAll(notices)
+}
+
+func (c *core) reportAll(notices []notice) {
+	switch len(notices) {
+	case 0:
+	case 1:
+		c.dispatch(notices[0])
+	default:
+		c.runInline(&job{notices: notices})
+	}
+}
+
+// loaderReturned is called before any of l's flights is completed.
+func (c *core) loaderReturned(l *load) {
+	if l.returned {
+		return
+	}
+	l.returned, l.elapsed = true, l.call.Elapsed()
+	c.loads.byShard[c.dict.shardOf(l.first.holder.Hash()).index].time.Add(int64(l.elapsed))
+	if c.listening {
+		c.lazy.owing.Add(1)
+	}
+}
+
+func (c *core) failAll(l *load, problem *PanicError) {
+	c.loaderReturned(l)
+	if !l.onCaller && !l.background { // a refresh's failure is logged anyway
+		c.config.Load().log().Error("ember: a loader panicked", "panic", problem.Value, "stack", string(problem.Stack))
+	}
+	for f := &l.first; f != nil; f = f.sibling.Load() {
+		if !f.ended {
+			c.countFailure(l)
+			c.endFailed(f, problem, l.options.tags, &l.notices)
+			f.wake(&loaderCrash{problem})
 		}
 	}
 }
 
-func (l *load[K, V]) postpone(o *operation) { l.notices = o.takeNotices(l.notices) }
-
-// flightsOf returns the flights that are registered in s, whose lock is held.
-func (c *Cache[K, V]) flightsOf(s *shard) *smallMap[K, *flight[K, V]] { return &c.flights[s.index] }
-
-// dropFlights ends every registration in s, and returns the flights.
-func (c *Cache[K, V]) dropFlights(s *shard) map[K]*flight[K, V] {
-	flights := c.flightsOf(s).byKey
-	*c.flightsOf(s) = smallMap[K, *flight[K, V]]{}
-	return flights
-}
-
-// startFlight registers a flight of l for key. current is the live entry that it refreshes, if any.
-func (c *Cache[K, V]) startFlight(s *shard, l *load[K, V], hash uint32, key K, current *entry) *flight[K, V] {
-	f := &l.first
-	if l.started {
-		f = new(flight[K, V])
-		l.others = append(l.others, f)
+// batchError returns the error of one key of a batch.
+func batchError(err error, found bool) error {
+	switch {
+	case errors.Is(err, ErrNotFound):
+		// A batch says "not found" by leaving a key out. Callers must not take its failure for that.
+		return errors.New("ember: the batch loader failed: " + err.Error())
+	case err == nil && !found:
+		return ErrNotFound
 	}
-	l.started = true
-	f.load, f.key, f.hash, f.refreshed, f.inherited = l, key, hash, current, tagNames(current.tags())
-	c.flightsOf(s).put(key, f)
-	s.loads++
-	return f
+	return err
 }
 
-// joinable returns key's flight if its result is still of use to a new caller.
-func (c *Cache[K, V]) joinable(s *shard, key K) *flight[K, V] {
-	f := c.flightsOf(s).byKey[key]
-	if f == nil || f.load.ctx.Left() <= 0 || f.load.since.covers(f.load.terms.tags, nil) || f.load.since.covers(f.inherited, nil) {
-		return nil
+// complete stores what the loader returned for f, if f is still registered, and wakes its waiters.
+func (c *core) complete(f *flight, result *resultOptions, err error) {
+	l := f.load
+	c.loaderReturned(l)
+	w := write{options: l.options, optional: true, guard: f, postponed: &l.notices}
+	w.absent = err != nil && errors.Is(err, ErrNotFound)
+	problem := result.addTo(&w.options, c)
+	if !w.options.tagged {
+		w.options.tags = f.inherited
 	}
-	return f
+	if err != nil && !w.absent {
+		c.fail(f, err, w.options.tags)
+		return
+	}
+	f.tags = w.options.tags
+
+	stored := false
+	if problem != nil {
+		_ = c.countRefusal(problem)
+	} else if !result.noStore {
+		stored = c.storeLoaded(f, &w)
+	}
+	if !stored {
+		c.endUnstored(f, problem == nil)
+		if !w.absent {
+			c.rejectLoaded(l, f.holder, f)
+		}
+	}
+	// Callers get their value whether or not it could be stored, but must learn of a mistake in the Result.
+	if problem != nil {
+		c.countFailure(l)
+		err = problem
+	}
+	f.wake(err)
 }
 
-// handOverHold ties the leases that f's callers asked for to the entry that it stored. f may be nil.
-func (f *flight[K, V]) handOverHold(e *entry) {
-	if f != nil && f.hold != nil && f.hold.leases > 0 && e.present() {
+func (c *core) storeLoaded(f *flight, w *write) bool {
+	f.watched, f.verified = f.tags, f.load.since
+	if w.options.tagged && len(f.inherited) != 0 {
+		f.watched = slices.Concat(f.tags, f.inherited)
+	}
+	if c.tagLog.DeletedSince(f.watched, &f.verified) { // now, so that little of the log is left to read under the lock
+		return false
+	}
+	if w.absent {
+		ttl := c.config.Load().negativeTTL
+		if ttl == 0 {
+			return false
+		}
+		w.options = writeOptions{expiry: ttlOption, life: entry.Lifetime{Limit: int64(ttl)}, tags: f.tags}
+	} else if c.listening && f.old.Present() && c.sameObject(f.old, f.holder) {
+		w.requires, w.seen = unchanged, version{f.old, c.layout.Word(f.old)} // if it has left, the listener has released it
+	}
+	stored, _ := c.storeCopy(w, f.holder)
+	return stored
+}
+
+// allows is asked after the entry's tags are attached, so a DeleteTag that is not in the log yet will find the entry.
+func (f *flight) allows(s *shard, _ *entry.Entry) bool {
+	c := f.load.cache
+	return c.isRegistered(s, f) && !c.tagLog.DeletedSince(f.watched, &f.verified)
+}
+
+// published ties the leases that f's callers asked for to the entry that it stored.
+func (f *flight) published(e *entry.Entry) {
+	if f.hold != nil && f.hold.leases > 0 && e.Present() {
 		f.hold.attach(e)
 	}
 }
 
-func cancelRefreshes[K comparable, V any](flights map[K]*flight[K, V]) {
-	for _, f := range flights {
-		if f.load.background {
-			f.load.ctx.Cancel()
+// endUnstored ends the registration of a flight that stores nothing, and reports whether it still had one. If the
+// source has answered, it also removes the value that f was to replace, which is now known to be out of date.
+func (c *core) endUnstored(f *flight, answered bool) (registered bool) {
+	o := c.begin()
+	if answered {
+		c.readClockIfNeeded(&o)
+	}
+	c.unlinkIf(f.holder.Hash(), c.hasKeyOf(f.holder), &o, func(s *shard, e *entry.Entry) (Cause, bool) {
+		registered = c.isRegistered(s, f)
+		if registered {
+			c.unregister(s, f)
 		}
+		return c.causeOr(e, Deleted, o.now), registered && answered
+	})
+	if answered {
+		f.load.notices = o.takeNotices(f.load.notices)
+		c.releaseCredit(&o)
+	}
+	return registered
+}
+
+// rejectLoaded reports the value in holder, which l made and did not store, after the leases on f if there are any.
+// f is nil or no longer registered.
+func (c *core) rejectLoaded(l *load, holder *entry.Entry, f *flight) {
+	if !c.listening {
+		return
+	}
+	// A loader may return the very object that the cache holds, or the one that it was to replace.
+	same := func(other *entry.Entry) bool { return other.Present() && c.sameObject(other, holder) }
+	if current, _ := c.findKeyOf(holder); same(current) || f != nil && same(f.old) {
+		if f != nil {
+			f.unheld = true
+		}
+		return
+	}
+	n := c.rejection(holder)
+	if f == nil || f.hold == nil || !f.hold.leaveToLeases(n) {
+		l.notices = append(l.notices, n)
+	}
+}
+
+func (c *core) countFailure(l *load) {
+	c.loads.failed.Add(1)
+	if l.background {
+		c.loads.refreshesFailed.Add(1)
+	}
+}
+
+func (c *core) fail(f *flight, err error, tags []string) {
+	c.countFailure(f.load)
+	if c.config.Load().closed && errors.Is(err, context.Canceled) {
+		err = fmt.Errorf("%w: %w", ErrClosed, err)
+	}
+	c.endFailed(f, err, tags, &f.load.notices)
+	f.wake(err)
+}
+
+// wake publishes the result of a flight that is no longer registered.
+func (f *flight) wake(err error) {
+	f.err, f.ended = err, true
+	if f.state.CompareAndSwap(pending, completed) && f.done != nil {
+		close(f.done)
 	}
 }

@@ -158,22 +158,11 @@ func TestExpiringAKeyAtOnceDiscardsItsLoad(t *testing.T) {
 	requireMissing(t, c, "k")
 }
 
-// watchedContext calls a function whenever the cache asks for its Done channel.
-type watchedContext struct {
-	context.Context
-	onDone func()
-}
-
-func (w watchedContext) Done() <-chan struct{} {
-	w.onDone()
-	return nil
-}
-
 func TestRepeatedKeyInABatchIsLoadedOnce(t *testing.T) {
 	c, removed := openRecorded[string, int](t)
-	ctx := watchedContext{context.Background(), func() { c.Delete("k") }}
-	_, err := c.GetOrLoadMany(ctx, []string{"k", "k"}, func(_ context.Context, keys []string) (map[string]int, error) {
+	_, err := c.GetOrLoadMany(context.Background(), []string{"k", "k"}, func(_ context.Context, keys []string) (map[string]int, error) {
 		require.Equal(t, []string{"k"}, keys)
+		c.Delete("k")
 		return map[string]int{"k": 1}, nil
 	})
 	require.NoError(t, err)

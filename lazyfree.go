@@ -23,6 +23,7 @@ const (
 // LazyFree has Redis's five lazyfree-lazy-* switches. On a path that is on, a value whose free
 // effort is above 64 is reported on a background goroutine. Effort is an estimate of the
 // allocations in the value when it is written, unless the value has a method FreeEffort() int.
+// Where values are not measured, the estimate follows no pointer.
 type LazyFree struct {
 	Eviction  bool // evicted values
 	Expire    bool // expired values, and those deleted by a deadline in the past
@@ -49,7 +50,7 @@ func (c *core) run(j *job) {
 	for {
 		for len(j.notices) > 0 {
 			n := j.notices[0]
-			j.notices = j.notices[1:]
+			j.notices[0], j.notices = notice{}, j.notices[1:] // a reported value must not wait for the others to be collected
 			c.dispatch(n)
 		}
 		if len(j.cleared) == 0 {
@@ -87,15 +88,17 @@ type freeQueue struct {
 	freed atomic.Uint64
 	// Values that have left the cache but are still leased.
 	heldObjects, heldBytes atomic.Int64
+	owing                  atomic.Int64 // loads that may have woken their callers, but still owe notices
+	awaited                atomic.Bool  // Close has waited for them
 
 	mu             sync.Mutex // guards the rest
 	idle           sync.Cond
 	jobs           []*job
 	working        bool
-	landing        int   // loads that may have woken their callers, but still owe notices
 	objects, bytes int64 // in jobs that are queued or running
 }
 
+// enqueue adds j to the queue, and reports false if that is full or closed, unless it is forced.
 func (c *core) enqueue(j *job, force bool) bool {
 	q, cfg := &c.lazy, c.config.Load()
 	q.mu.Lock()
@@ -119,7 +122,8 @@ func (c *core) work() {
 	defer func() {
 		q.mu.Lock()
 		defer q.mu.Unlock()
-		if q.working = len(q.jobs) > 0; q.working {
+		q.working = len(q.jobs) > 0
+		if q.working {
 			go c.work()
 		}
 		q.idle.Broadcast()
@@ -163,19 +167,21 @@ func (q *freeQueue) next() *job {
 	return j
 }
 
-func (q *freeQueue) addLanding(n int) {
-	q.mu.Lock()
-	defer q.mu.Unlock()
-	if q.landing += n; q.landing == 0 {
+// endOwing undoes one addition to owing.
+func (q *freeQueue) endOwing() {
+	if q.owing.Add(-1) == 0 && q.awaited.Load() {
+		q.mu.Lock()
+		defer q.mu.Unlock()
 		q.idle.Broadcast()
 	}
 }
 
 // wait returns when the freeing goroutine has ended, and no load owes a notice.
 func (q *freeQueue) wait() {
+	q.awaited.Store(true)
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	for q.working || q.landing > 0 {
+	for q.working || q.owing.Load() > 0 {
 		q.idle.Wait()
 	}
 }

@@ -3,7 +3,11 @@ package ember
 // Leases are Redis's reference count. Few values are leased at any moment, so the counts are not in
 // the entries but in a map for each shard, and the shard's lock guards them.
 
-import "sync/atomic"
+import (
+	"sync/atomic"
+
+	"github.com/ember/ember/internal/entry"
+)
 
 // A Lease keeps a value from being reported to the listener, so that it is not closed or reused
 // while someone works with it. It does not keep the value in the cache. The zero Lease is released.
@@ -22,9 +26,12 @@ func (l Lease[V]) Value() V { return l.value }
 
 // Release ends the lease. If the value has left the cache and this was its last lease, it is
 // reported now. Releasing again, also through a copy, does nothing.
-func (l Lease[V]) Release() {
-	if l.ticket != nil && !l.ticket.released.Swap(true) {
-		l.ticket.hold.release()
+func (l Lease[V]) Release() { l.ticket.release() }
+
+// release accepts a nil ticket.
+func (t *ticket) release() {
+	if t != nil && !t.released.Swap(true) {
+		t.hold.release()
 	}
 }
 
@@ -33,47 +40,73 @@ type hold struct {
 	cache  *core
 	shard  *shard
 	leases int
-	entry  *entry // its key in core.holds, while the value is stored
-	owed   notice // once the value has left
+	entry  *entry.Entry // its key in core.holds, while the value is stored
+	owed   notice       // once the value has left
 }
 
 // Acquire is [Cache.Get] that also takes a lease on the value. Release it when done.
 func (c *Cache[K, V]) Acquire(key K) (Lease[V], bool) {
-	var found reading
-	c.use(key, &found)
-	for e := found.entry; e.present(); e = c.lookup(e.hash, key) {
-		if lease, ok := c.lease(e); ok {
-			return lease, true
+	var found lookup
+	value, ok := c.get(key, &found)
+	if !ok || c.listener == nil {
+		return Lease[V]{value: value}, ok
+	}
+	e, t := c.core.leaseLatest(found.entry)
+	return Lease[V]{c.valueOf(e), t}, e != nil
+}
+
+// leaseLatest takes a lease on e's value, or on the one that has replaced it. It returns nil if there is none.
+func (c *core) leaseLatest(e *entry.Entry) (*entry.Entry, *ticket) {
+	for ; e.Present(); e = c.findValueOf(e) {
+		if t, ok := c.lease(e); ok {
+			return e, t
 		}
 	}
-	return Lease[V]{}, false
+	return nil, nil
 }
 
 // lease takes a lease on e's value, unless e has left the dict.
-func (c *Cache[K, V]) lease(e *entry) (Lease[V], bool) {
-	if c.listener == nil {
-		return Lease[V]{value: c.valueOf(e)}, true
+func (c *core) lease(e *entry.Entry) (*ticket, bool) {
+	if !c.listening {
+		return nil, true
 	}
-	s := c.dict.shardOf(e.hash)
+	s := c.dict.shardOf(e.Hash())
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if _, stored := c.dict.placeOf(e); !stored {
-		return Lease[V]{}, false
+	if !c.dict.holds(e) {
+		return nil, false
 	}
 	h := c.holds[s.index].byKey[e]
-	if h == nil {
-		h = &hold{cache: &c.core, shard: s}
-		h.attach(e)
+	if h != nil {
+		return h.newTicket(), true
 	}
+	h, t := c.newHold(s)
+	h.attach(e)
+	return t, true
+}
+
+// newHold returns a hold with its first lease. Most holds have no other, so the two are allocated together.
+func (c *core) newHold(s *shard) (*hold, *ticket) {
+	both := &struct {
+		hold   hold
+		ticket ticket
+	}{hold: hold{cache: c, shard: s, leases: 1}}
+	both.ticket.hold = &both.hold
+	return &both.hold, &both.ticket
+}
+
+// newTicket adds a lease. The lock is held.
+func (h *hold) newTicket() *ticket {
 	h.leases++
-	return Lease[V]{c.valueOf(e), &ticket{hold: h}}, true
+	return &ticket{hold: h}
 }
 
 func (h *hold) release() {
 	c, s := h.cache, h.shard
 	var owed notice
 	s.mu.Lock()
-	if h.leases--; h.leases == 0 {
+	h.leases--
+	if h.leases == 0 {
 		if holds := &c.holds[s.index]; holds.byKey[h.entry] == h {
 			holds.remove(h.entry)
 		}
@@ -82,34 +115,43 @@ func (h *hold) release() {
 	s.mu.Unlock()
 	if owed.entry != nil {
 		c.lazy.heldObjects.Add(-1)
-		c.lazy.heldBytes.Add(-c.cost(owed.entry))
+		c.lazy.heldBytes.Add(-c.layout.Cost(owed.entry))
 		c.dispatch(owed)
 	}
 }
 
-// leaveHeld makes n the duty of h's last lease, and reports false if h is nil or has none.
-func (c *core) leaveHeld(h *hold, n notice) bool {
+// leaveToLeases makes n the duty of h's last lease, and reports false if h is nil or has none. The lock is held.
+func (c *core) leaveToLeases(h *hold, n notice) bool {
 	if h == nil || h.leases == 0 {
 		return false
 	}
 	if n.cause != unreported {
 		h.owed = n
 		c.lazy.heldObjects.Add(1)
-		c.lazy.heldBytes.Add(c.cost(n.entry))
+		c.lazy.heldBytes.Add(c.layout.Cost(n.entry))
 	}
 	return true
 }
 
-// attach makes h the hold on a stored entry.
-func (h *hold) attach(e *entry) {
+// leaveToLeases is the core's method of that name, for a caller that holds no lock.
+func (h *hold) leaveToLeases(n notice) bool {
+	h.shard.mu.Lock()
+	defer h.shard.mu.Unlock()
+	return h.cache.leaveToLeases(h, n)
+}
+
+// attach makes h the hold on a stored entry. The lock is held.
+func (h *hold) attach(e *entry.Entry) {
 	h.entry = e
 	h.cache.holds[h.shard.index].put(e, h)
 }
 
-// takeHold removes and returns e's hold, if it has one.
-func (c *core) takeHold(s *shard, e *entry) *hold {
+// takeHold removes and returns e's hold, if it has one. The lock is held.
+func (c *core) takeHold(s *shard, e *entry.Entry) *hold {
 	holds := &c.holds[s.index]
 	h := holds.byKey[e]
-	holds.remove(e)
+	if h != nil {
+		holds.remove(e)
+	}
 	return h
 }

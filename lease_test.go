@@ -101,7 +101,7 @@ func TestEveryWaiterLeasesALoadedValue(t *testing.T) {
 		"closed": {func(c *intCache) { _ = c.Close() }, nothing, ember.Rejected},
 	}, func(t *testing.T, start loadingCall, f fate) {
 		c, removed := openRecorded[string, int](t)
-		start.begin(context.Background(), c, slowSource(7, nil).load)
+		start.begin(context.Background(), c, slowSource(7, nil).ignoringContext)
 		leases := make(chan ember.Lease[int], 2)
 		for range cap(leases) {
 			go func() {

@@ -60,11 +60,25 @@ func TestEveryMethodRacesWithClose(t *testing.T) {
 func TestCloseWaitsForNoLoad(t *testing.T) {
 	eachLoad(t, loadingCalls, func(ctx context.Context, t *testing.T, call loadingCall) {
 		c, removed := openRecorded[string, int](t)
-		p := call.begin(ctx, c, slowSource(7, nil).load)
+		p := call.begin(ctx, c, slowSource(7, nil).ignoringContext)
 		require.Zero(t, timeTaken(func() { _ = c.Close() }))
 		p.requireResult(t, 7)
 		synctest.Wait()
 		removed.requireOnly(t, 7, ember.Rejected)
+	})
+}
+
+func TestCloseCancelsLoads(t *testing.T) {
+	eachLoad(t, loadingCalls, func(ctx context.Context, t *testing.T, call loadingCall) {
+		c := open[string, int](t)
+		beaten := call.begin(ctx, c, slowSource(7, nil).load)
+		c.Delete("k")
+		registered := call.begin(ctx, c, slowSource(7, nil).load)
+		require.Zero(t, timeTaken(func() {
+			_ = c.Close()
+			require.ErrorIs(t, beaten.failure(), ember.ErrClosed)
+			require.ErrorIs(t, registered.failure(), context.Canceled)
+		}))
 	})
 }
 

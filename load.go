@@ -1,264 +1,442 @@
 package ember
 
+// The caller's side of loading: answering from the cache, or waiting for a flight (flight.go).
+//
+// A value is fresh until its refresh time, and stale afterwards. A stale value is served at once while
+// a background load replaces it, until it is too stale (WithMaxStale). Then callers wait for the
+// reload, and the old value is only their fallback.
+
 import (
 	"context"
 	"errors"
-	"fmt"
+	"reflect"
 	"time"
+
+	"github.com/ember/ember/internal/clock"
+	"github.com/ember/ember/internal/entry"
+	"github.com/ember/ember/internal/loading"
+	"github.com/ember/ember/internal/tags"
 )
 
 // A Result is what a loader passed to [Cache.GetOrLoadResult] returns.
 // Its fields, where they are set, add to or override the call's options.
 type Result[V any] struct {
-	Value    V
-	TTL      time.Duration // as the TTL option
-	ExpireAt time.Time     // as the ExpireAt option; set at most one of the two
-	Tags     []string      // added to the call's tags; they also apply to a cached ErrNotFound
-	Size     int64         // as the Size option
-	NoStore  bool          // give Value to the callers that wait, and do not cache it
-}
-
-func (r *Result[V]) options() (opts []SetOption) {
-	if r.TTL != 0 {
-		opts = append(opts, TTL(r.TTL))
-	}
-	if !r.ExpireAt.IsZero() {
-		opts = append(opts, ExpireAt(r.ExpireAt))
-	}
-	if len(r.Tags) != 0 {
-		opts = append(opts, Tags(r.Tags...))
-	}
-	if r.Size != 0 {
-		opts = append(opts, Size(r.Size))
-	}
-	return opts
+	Value        V
+	TTL          time.Duration // as the TTL option
+	ExpireAt     time.Time     // as the ExpireAt option; set at most one of the two
+	Tags         []string      // added to the call's tags; they also apply to a cached ErrNotFound
+	Size         int64         // as the Size option
+	NoStore      bool          // give Value to the callers that wait, and do not cache it
+	RefreshAfter time.Duration // as WithRefreshAfter, for this value
 }
 
 // GetOrLoad returns key's value, calling load to make and store it if it is missing. Concurrent
 // callers share one load for each key, and a write or removal of the key meanwhile wins over it.
 //
 // load's context has ctx's values and the deadline of [WithLoadTimeout], but is not cancelled with
-// ctx: a caller whose ctx ends returns at once, and the load goes on for the others. If ctx cannot
-// be cancelled, load runs on the caller's goroutine, which then depends on load to heed the deadline.
+// ctx: a caller whose ctx ends returns at once, and the load goes on for the others. Up to 1,024 loads
+// also go on with nobody waiting; further ones are cancelled, as are all at [Cache.Close]. If ctx cannot
+// be cancelled, load may run on the caller's goroutine, which then depends on load to heed the deadline.
 //
-// Errors are returned to all who wait, and not cached, except [ErrNotFound] under [WithNegativeTTL].
-// If load panics, so does the caller that started it; the others get a [PanicError]. A value for
-// which there is no room is returned all the same.
+// Errors are returned to all who wait, and not cached, except under [WithNegativeTTL] and [WithRetryDelay].
+// If load panics, so does the caller that started it; the others get a [PanicError]. A value that
+// does not fit or cannot be measured is returned all the same.
 func (c *Cache[K, V]) GetOrLoad(ctx context.Context, key K, load func(context.Context, K) (V, error), opts ...SetOption) (V, error) {
-	var found reading
-	if value, ok := c.use(key, &found); ok && !found.entry.has(flagExtras) {
+	var found lookup
+	if value, ok := c.get(key, &found); ok && (!found.entry.Has(entry.HasRefresh) || c.core.isFresh(found)) {
 		return value, nil
 	}
-	return c.serveValue(ctx, key, found, loader[K, V]{plain: load}, opts)
+	a := c.serve(ctx, key, found.entry, &request{loader: load}, opts)
+	return c.valueOf(a.entry), a.err
 }
 
-// GetOrLoadResult is [Cache.GetOrLoad] for a loader that chooses its value's TTL, tags or size, or not to store it.
+// GetOrLoadResult is [Cache.GetOrLoad] for a loader that chooses its value's times, tags or size, or not to store it.
 func (c *Cache[K, V]) GetOrLoadResult(ctx context.Context, key K, load func(context.Context, K) (Result[V], error), opts ...SetOption) (V, error) {
-	var found reading
-	if value, ok := c.use(key, &found); ok && !found.entry.has(flagExtras) {
+	var found lookup
+	if value, ok := c.get(key, &found); ok && (!found.entry.Has(entry.HasRefresh) || c.core.isFresh(found)) {
 		return value, nil
 	}
-	return c.serveValue(ctx, key, found, loader[K, V]{result: load}, opts)
-}
-
-func (c *Cache[K, V]) serveValue(ctx context.Context, key K, found reading, loader loader[K, V], opts []SetOption) (V, error) {
-	lease, err := c.serve(ctx, key, found, &request[K, V]{loader: loader}, opts)
-	return lease.value, err
+	a := c.serve(ctx, key, found.entry, &request{loader: load}, opts)
+	return c.valueOf(a.entry), a.err
 }
 
 // AcquireOrLoad is [Cache.GetOrLoad] that also takes a lease on the value, whether or not it was stored.
 func (c *Cache[K, V]) AcquireOrLoad(ctx context.Context, key K, load func(context.Context, K) (V, error), opts ...SetOption) (Lease[V], error) {
-	var found reading
-	c.use(key, &found)
-	return c.serve(ctx, key, found, &request[K, V]{loader: loader[K, V]{plain: load}, lease: c.listener != nil}, opts)
+	var found lookup
+	c.get(key, &found)
+	a := c.serve(ctx, key, found.entry, &request{loader: load, lease: c.listener != nil}, opts)
+	return Lease[V]{c.valueOf(a.entry), a.ticket}, a.err
 }
 
-// Refresh loads key even if it is present, or joins a load that is in flight, and returns the result.
-// Readers get the old value meanwhile, and it stays if load fails; [ErrNotFound] removes it.
-// The new value has a fresh deadline, and the old one's tags unless opts give others.
+// Refresh loads key even if it is present or its last load failed, or joins a load that is in flight,
+// and returns the result. Readers get the old value meanwhile, and it stays if load fails; [ErrNotFound]
+// removes it. The new value has a fresh deadline, and the old one's tags unless opts give others.
 func (c *Cache[K, V]) Refresh(ctx context.Context, key K, load func(context.Context, K) (V, error), opts ...SetOption) (V, error) {
-	lease, err := c.fetch(ctx, key, &request[K, V]{loader: loader[K, V]{plain: load}, force: true}, opts)
-	return lease.value, err
+	a := c.serve(ctx, key, nil, &request{loader: load, force: true}, opts)
+	return c.valueOf(a.entry), a.err
+}
+
+// serve answers from e, the key's live entry or nil, and loads if it cannot.
+func (c *Cache[K, V]) serve(ctx context.Context, key K, e *entry.Entry, r *request, opts []SetOption) answer {
+	if e != nil {
+		if a, ok := c.core.answerFrom(ctx, e, r, opts); ok {
+			return a
+		}
+	}
+	return c.core.fetch(ctx, c.holdKey(key), r, opts)
+}
+
+// GetOrLoadMany returns the values of keys, calling load once for those that are missing and that
+// nobody is loading already. A key that load leaves out of its map is not found: it is left out of
+// the result too, and remembered under [WithNegativeTTL]. Otherwise the rules are those of
+// [Cache.GetOrLoad]. With an error it also returns the values that it did get.
+func (c *Cache[K, V]) GetOrLoadMany(ctx context.Context, keys []K, load func(context.Context, []K) (map[K]V, error), opts ...SetOption) (map[K]V, error) {
+	values := make(map[K]V, len(keys))
+	var missing, stale []*entry.Entry
+	var isMissing map[K]bool // a repeated key could get two flights for one value
+	for _, key := range keys {
+		var found lookup
+		value, ok := c.get(key, &found)
+		switch {
+		case ok && (!found.entry.Has(entry.HasRefresh) || c.core.servesInBatch(found, &stale)):
+			values[key] = value
+		case (ok || found.entry == nil) && !isMissing[key]:
+			if isMissing == nil {
+				isMissing = map[K]bool{}
+			}
+			missing, isMissing[key] = append(missing, c.holdKey(key)), true
+		}
+	}
+	if len(missing)+len(stale) == 0 {
+		return values, nil
+	}
+	err := c.core.fetchMany(ctx, missing, stale, &request{loader: load}, opts, func(e *entry.Entry) { values[c.keyOf(e)] = c.valueOf(e) })
+	return values, err
 }
 
 // A request is what one caller wants of a load.
-type request[K comparable, V any] struct {
-	loader loader[K, V]
+type request struct {
+	loader any // one of the three types of function that callers pass; typed.go tells which
 	lease  bool
 	force  bool // load even if the key is present
 
-	terms terms
-	load  *load[K, V] // its own, made for its first flight
+	options   writeOptions
+	enclosing *loading.Call // the load whose loader is the caller, if any
+	onCaller  bool          // its load runs on the caller's goroutine
+	load      *load         // its own, made for its first flight
 }
 
-// A seat is one caller's place in a flight, or else the entry that made a flight needless.
-type seat[K comparable, V any] struct {
-	entry  *entry
-	flight *flight[K, V]
-	own    bool
-	joined *tagDeletion
+// An answer is what a loading call returns.
+type answer struct {
+	entry  *entry.Entry // it has the value; nil with an error
 	ticket *ticket
+	err    error
 }
 
-// serve answers from what use found, and loads if it cannot.
-func (c *Cache[K, V]) serve(ctx context.Context, key K, found reading, r *request[K, V], opts []SetOption) (Lease[V], error) {
-	if e := found.entry; e != nil {
-		if c.claimRefresh(e, found.now) {
-			c.refresh(ctx, r.loader, opts, e)
+// A waiter is one caller's place in a flight.
+type waiter struct {
+	holder *entry.Entry // of the key
+	flight *flight      // nil if the cache had the answer after all
+	own    bool
+	joined tags.Position
+	old    *entry.Entry // the live entry when it joined, if any
+	answer answer       // the cache's; with a flight, only its ticket is set
+}
+
+func (c *core) isFresh(found lookup) bool {
+	if found.bound == clock.Past {
+		found.bound = c.clock.Bound()
+	}
+	return found.bound < found.entry.StaleAt()
+}
+
+// tooStale reports whether callers should wait for e's reload.
+func (cfg *config) tooStale(e *entry.Entry, now int64) bool {
+	return cfg.maxStale != unboundedStale && e.Has(entry.HasRefresh) && now >= clock.Add(e.StaleAt(), cfg.maxStale)
+}
+
+// answerFrom returns what e says, and has it refreshed if it is stale. It fails if e is too stale, or if r wants a lease and e has just left.
+func (c *core) answerFrom(ctx context.Context, e *entry.Entry, r *request, opts []SetOption) (answer, bool) {
+	if now := c.timeFor(e.StaleAt()); now >= e.StaleAt() {
+		if c.config.Load().tooStale(e, now) {
+			if !retryIsDelayed(e, now) {
+				return answer{}, false
+			}
+			return c.fallBack(e, errRetryDelayed, r, opts)
 		}
-		if lease, ok, err := c.answer(e, r); ok {
-			return lease, err
+		if c.claimRefresh(e, now) {
+			c.refresh(ctx, r.loader, opts, []*entry.Entry{e})
 		}
 	}
-	return c.fetch(ctx, key, r, opts)
+	return c.answerWith(e, r)
 }
 
-// answer returns what e says. It fails if r wants a lease and e has just left.
-func (c *Cache[K, V]) answer(e *entry, r *request[K, V]) (lease Lease[V], ok bool, err error) {
-	switch {
-	case !e.present():
-		return lease, true, ErrNotFound
-	case r.lease:
-		lease, ok = c.lease(e)
-		return lease, ok, nil
+func (c *core) answerWith(e *entry.Entry, r *request) (a answer, ok bool) {
+	if !e.Present() {
+		return answer{err: ErrNotFound}, true
 	}
-	return Lease[V]{value: c.valueOf(e)}, true, nil
+	a.entry, ok = e, true
+	if r.lease {
+		a.ticket, ok = c.lease(e)
+	}
+	return a, ok
 }
 
-// prepare checks what a request needs before its first flight.
-func (c *Cache[K, V]) prepare(ctx context.Context, r *request[K, V], opts []SetOption) error {
-	if r.loader.plain == nil && r.loader.result == nil && r.loader.many == nil {
+// servesInBatch reports whether a batch may return the value that it found. If that is due for a refresh, it is added to stale.
+func (c *core) servesInBatch(found lookup, stale *[]*entry.Entry) bool {
+	if c.isFresh(found) {
+		return true
+	}
+	now := c.clock.Now()
+	if c.config.Load().tooStale(found.entry, now) {
+		return false
+	}
+	if c.claimRefresh(found.entry, now) {
+		*stale = append(*stale, found.entry)
+	}
+	return true
+}
+
+// fallBack answers with old, a value that is too stale, unless it has left the cache.
+func (c *core) fallBack(old *entry.Entry, cause error, r *request, opts []SetOption) (answer, bool) {
+	// Expire stores the value in another entry, but any new value has another refresh time.
+	e := c.findValueOf(old)
+	if e == nil || e.StaleAt() != old.StaleAt() {
+		return answer{}, false
+	}
+	a, ok := c.answerWith(e, r)
+	if !ok {
+		return a, false
+	}
+	c.loads.fallbacks.Add(1)
+	reported := false
+	defer func() {
+		if !reported {
+			a.ticket.release()
+		}
+	}()
+	for i := range opts {
+		if opts[i].onStale != nil {
+			opts[i].onStale(cause)
+		}
+	}
+	reported = true
+	return a, true
+}
+
+// prepareLoad checks what a request needs before its first flight.
+func (c *core) prepareLoad(ctx context.Context, r *request, opts []SetOption) error {
+	if reflect.ValueOf(r.loader).IsNil() {
 		return errors.New("ember: the loader is nil")
 	}
-	if err := ctx.Err(); err != nil {
-		return err
-	}
-	return r.terms.add(opts, c.clock)
+	r.enclosing, r.onCaller = loading.Enclosing(ctx), ctx.Done() == nil && !c.loads.group.Limited()
+	return r.options.add(opts, c.clock)
 }
 
-func (c *Cache[K, V]) fetch(ctx context.Context, key K, r *request[K, V], opts []SetOption) (Lease[V], error) {
-	if err := c.prepare(ctx, r, opts); err != nil {
-		return Lease[V]{}, err
+// nowForLoads returns the time, or clock.Past if nothing that join judges can depend on it.
+func (c *core) nowForLoads() int64 {
+	if cfg := c.config.Load(); cfg.maxStale != unboundedStale || c.loads.failures.bytes.Load() != 0 {
+		return c.clock.Now()
+	}
+	return c.nowIfExpiring()
+}
+
+// fetch gets the value of the key in holder from a flight. holder is nil for a key that is not valid.
+func (c *core) fetch(ctx context.Context, holder *entry.Entry, r *request, opts []SetOption) answer {
+	if err := c.prepareLoad(ctx, r, opts); err != nil {
+		return answer{err: err}
 	}
 	for {
-		seat, err := c.board(ctx, key, c.nowIfExpiring(), r)
-		if err != nil {
-			return Lease[V]{}, err
+		w := waiter{holder: holder}
+		c.join(ctx, &w, r, c.nowForLoads(), ctx.Err())
+		own := c.runOwn(ctx, r)
+		a, ok := c.collect(ctx, &w, r, opts)
+		c.releaseLoad(own)
+		if ok {
+			return a
 		}
-		if seat.entry != nil {
-			if lease, ok, err := c.answer(seat.entry, r); ok {
-				return lease, err
-			}
-			continue
-		}
-		c.takeOff(ctx, r)
-		if lease, ok, err := c.collect(ctx, seat); ok {
-			if seat.own {
-				c.recycle(seat.flight)
-			}
-			return lease, err
-		}
+		holder = c.typed.holdKeyOf(holder) // others may still read the value in the old one
 	}
 }
 
-// board joins key's flight or adds one to r's load, unless key turns out to be present.
-// It runs none of the caller's code, which could panic or come to wait for r's earlier flights.
-func (c *Cache[K, V]) board(ctx context.Context, key K, now int64, r *request[K, V]) (seat[K, V], error) {
-	hash := c.hasher.Hash(key)
-	if !c.hasher.Findable(key) {
-		return seat[K, V]{}, ErrInvalidKey
+// fetchMany is fetch for a batch. It passes each value to found, and has the stale entries refreshed.
+func (c *core) fetchMany(ctx context.Context, holders, stale []*entry.Entry, r *request, opts []SetOption, found func(*entry.Entry)) (firstErr error) {
+	if len(stale) != 0 {
+		c.refresh(ctx, r.loader, opts, stale)
+	}
+	if len(holders) != 0 {
+		firstErr = c.prepareLoad(ctx, r, opts)
+	}
+	for firstErr == nil && len(holders) != 0 {
+		waiters, now, ended := make([]waiter, len(holders)), c.nowForLoads(), ctx.Err()
+		for i, holder := range holders {
+			waiters[i].holder = holder
+			c.join(ctx, &waiters[i], r, now, ended)
+		}
+		// Its own load goes before any other waiting, so that overlapping batches cannot wait for each other.
+		c.runOwn(ctx, r)
+		holders = holders[:0]
+		for i := range waiters {
+			switch a, ok := c.collect(ctx, &waiters[i], r, opts); {
+			case !ok:
+				holders = append(holders, c.typed.holdKeyOf(waiters[i].holder))
+			case a.err == nil:
+				found(a.entry)
+			case firstErr == nil && !errors.Is(a.err, ErrNotFound):
+				firstErr = a.err
+			}
+		}
+	}
+	return firstErr
+}
+
+// join gives w a place in its key's flight, which it adds to r's load if there is none, or else an answer.
+// ended is ctx's error. It runs none of the caller's code, which could panic or come to wait for r's earlier flights.
+func (c *core) join(ctx context.Context, w *waiter, r *request, now int64, ended error) {
+	if w.holder == nil {
+		w.answer.err = ErrInvalidKey
+		return
 	}
 	if r.load == nil {
-		r.load = c.newLoad(ctx, r.loader, r.terms)
+		r.load = c.newLoad(ctx, r)
 	}
-	s, cancellable := c.dict.shardOf(hash), ctx.Done() != nil
+	s := c.dict.shardOf(w.holder.Hash())
 	s.mu.Lock()
-	current := c.find(hash, key)
-	if current != nil && current.causeOr(unreported, now) != unreported {
-		current = nil
+	defer s.mu.Unlock()
+	cfg := c.config.Load()
+	if current, _ := c.findKeyOf(w.holder); c.causeOr(current, unreported, now) == unreported {
+		w.old = current
 	}
-	if closed := c.config.Load().closed; closed || current != nil && !r.force {
-		s.mu.Unlock()
-		if closed {
-			return seat[K, V]{}, ErrClosed
-		}
-		return seat[K, V]{entry: current}, nil
+	switch {
+	case cfg.closed:
+		w.answer.err = ErrClosed
+		return
+	case w.old != nil && !r.force && !cfg.tooStale(w.old, now):
+		w.answer.entry = w.old
+		return
+	case ended != nil:
+		w.answer.err = ended
+		return
 	}
-	taken := seat[K, V]{joined: c.tags.latest.Load(), flight: c.joinable(s, key)}
-	if taken.flight == nil {
-		taken.flight = c.startFlight(s, r.load, hash, key, current)
+	w.joined = c.tagLog.Position()
+	f := c.validFlight(s, w.holder)
+	switch {
+	case f != nil && f.load != nil && f.load.call.Join():
+		f.load.shared = true
+	case r.force:
+		f, w.own = c.startFlight(s, r.load, w.holder, w.old, f), true
+	case f != nil && f.failure != nil && now < f.failure.retryAt:
+		w.answer.err = f.err
+		return
+	case w.old != nil && retryIsDelayed(w.old, now):
+		w.answer.err = errRetryDelayed
+		return
+	default:
+		f, w.own = c.startFlight(s, r.load, w.holder, w.old, f), true
 	}
-	f := taken.flight
-	taken.own = f.load == r.load
-	if f.done == nil && (!taken.own || cancellable) {
+	w.flight = f
+	if f.done == nil && (!w.own || !r.onCaller) {
 		f.done = make(chan struct{})
 	}
-	if r.lease {
-		if f.hold == nil {
-			f.hold = &hold{cache: &c.core, shard: s}
-		}
-		f.hold.leases++
-		taken.ticket = &ticket{hold: f.hold}
+	if r.lease && f.hold == nil {
+		f.hold, w.answer.ticket = c.newHold(s)
+	} else if r.lease {
+		w.answer.ticket = f.hold.newTicket()
 	}
-	s.mu.Unlock()
-	return taken, nil
 }
 
-// takeOff runs r's load, if it has any flight.
-func (c *Cache[K, V]) takeOff(ctx context.Context, r *request[K, V]) {
+// runOwn starts r's load, and waits for it as long as ctx allows. It returns the load, or nil if that has no flight.
+func (c *core) runOwn(ctx context.Context, r *request) *load {
 	l := r.load
 	r.load = nil
-	switch {
-	case l == nil || !l.started:
-	case ctx.Done() == nil:
-		c.fly(l, true)
-	default:
-		go c.fly(l, false)
+	if l == nil || l.count == 0 {
+		return nil
 	}
+	call := l.call
+	r.enclosing.BeginWait(call) // a call that has not started waits for nothing, so this is no cycle
+	defer r.enclosing.EndWait(call)
+	call.Start(r.onCaller)
+	for f := &l.first; f != nil && !r.onCaller; f = f.sibling.Load() {
+		if !f.await(ctx) {
+			c.leave(l)
+			break
+		}
+	}
+	return l
 }
 
-// await waits for f to land, and returns an error if ctx or the load's time ends first.
-func (c *Cache[K, V]) await(ctx context.Context, f *flight[K, V]) error {
+// await reports whether f ended before ctx did.
+func (f *flight) await(ctx context.Context) bool {
 	select {
 	case <-f.done:
-		return nil
-	default:
-	}
-	timer := time.NewTimer(f.load.ctx.Left())
-	defer timer.Stop()
-	select {
-	case <-f.done:
-		return nil
+		return true
 	case <-ctx.Done():
-		return ctx.Err()
-	case <-timer.C:
-		c.abandon(f, false)
-		return fmt.Errorf("ember: the loader did not return in time; see WithLoadTimeout: %w", context.DeadlineExceeded)
+		return f.state.Load() != pending
 	}
 }
 
-// collect returns the result of a seat's flight. It fails if the caller must load again, because
-// it came after the deletion of a tag that the result turned out to have, or its lease would protect nothing.
-func (c *Cache[K, V]) collect(ctx context.Context, seat seat[K, V]) (lease Lease[V], ok bool, err error) {
-	f := seat.flight
-	if !seat.own && f.load.ctx.Encloses(ctx) {
-		err = ErrLoadCycle
-	} else if !seat.own || ctx.Done() != nil {
-		err = c.await(ctx, f)
+// awaitOther waits for a flight of another caller's load.
+func (c *core) awaitOther(ctx context.Context, f *flight, r *request) error {
+	if f.state.Load() != pending {
+		return nil
 	}
-	lease.ticket = seat.ticket
-	if err != nil {
-		lease.Release()
-		return Lease[V]{}, true, err
+	if !r.enclosing.BeginWait(f.load.call) {
+		c.leave(f.load)
+		return ErrLoadCycle
 	}
-	ok = seat.own || !f.load.since.covers(f.tags, seat.joined)
-	if ok = ok && (seat.ticket == nil || !f.unheld || f.err != nil); ok && f.err == nil {
-		lease.value = f.value
-		return lease, true, nil
+	defer r.enclosing.EndWait(f.load.call)
+	if !f.await(ctx) {
+		c.leave(f.load)
+		return ctx.Err()
 	}
-	lease.Release()
-	if seat.own && f.crashed != nil && f.crashed.Value != nil {
-		panic(f.crashed.Value)
+	return nil
+}
+
+// collect returns w's answer. It fails if the caller must start again: because it came after the deletion
+// of a tag that the result turned out to have, or because its lease would protect nothing.
+func (c *core) collect(ctx context.Context, w *waiter, r *request, opts []SetOption) (answer, bool) {
+	f, a := w.flight, w.answer
+	if a.entry != nil {
+		return c.answerWith(a.entry, r)
 	}
-	return Lease[V]{}, ok, f.err
+	if f != nil && !w.own {
+		a.err = c.awaitOther(ctx, f, r)
+	}
+	if f != nil && a.err == nil {
+		switch state := f.state.Load(); {
+		case state == completed || w.own && r.onCaller:
+			a.err = f.err
+			if a.err == nil && a.ticket != nil && f.unheld || !w.own && c.tagLog.Deleted(f.tags, f.load.since, w.joined) {
+				a.ticket.release()
+				return answer{}, false
+			}
+		case state == timedOut:
+			a.err = errLoadTimeout
+		default:
+			a.err = ctx.Err()
+		}
+	}
+	if a.err == nil {
+		a.entry = f.holder
+		return a, true
+	}
+	a.ticket.release()
+	return c.answerFailure(w, a.err, r, opts)
+}
+
+// answerFailure returns the answer of a waiter that got no value: the old one if it may fall back on that, or else err.
+func (c *core) answerFailure(w *waiter, err error, r *request, opts []SetOption) (answer, bool) {
+	if crash, ok := err.(*loaderCrash); ok { //nolint:errorlint // it is never wrapped
+		if w.own && crash.Value != nil {
+			panic(crash.Value)
+		}
+		err = crash.PanicError
+	}
+	if w.old != nil && !r.force && !errors.Is(err, ErrNotFound) && !errors.Is(err, context.Canceled) {
+		if a, ok := c.fallBack(w.old, err, r, opts); ok {
+			return a, true
+		}
+	}
+	// A delay holds only for the old value, which has just left.
+	return answer{err: err}, err != errRetryDelayed //nolint:errorlint // it is never wrapped
 }

@@ -40,6 +40,11 @@ func (s *source) load(ctx context.Context, _ string) (int, error) {
 	}
 }
 
+// ignoringContext is load, for a loader that does not look at its context.
+func (s *source) ignoringContext(_ context.Context, key string) (int, error) {
+	return s.load(context.Background(), key)
+}
+
 // A pending is a loading call for "k" on a goroutine of its own.
 type pending struct {
 	done     chan struct{}
@@ -446,7 +451,7 @@ func TestCachedAbsencesCountAgainstTheLimits(t *testing.T) {
 	})
 }
 
-func TestResultSetsItsOwnTerms(t *testing.T) {
+func TestResultSetsItsOwnOptions(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		c, removed := openRecorded[string, int](t, ember.WithMaxMemory(1<<20))
 		load := func(key string, result ember.Result[int]) error {
@@ -494,7 +499,7 @@ func TestLoadedValueWithNoRoomIsStillReturned(t *testing.T) {
 	})
 }
 
-func TestTTLOfALoadedValueStartsWhenItLands(t *testing.T) {
+func TestTTLOfALoadedValueStartsWhenItIsStored(t *testing.T) {
 	eachLoad(t, loadingCalls, func(ctx context.Context, t *testing.T, call loadingCall) {
 		c := open[string, int](t)
 		call.begin(ctx, c, slowSource(7, nil).load, ember.TTL(time.Minute)).requireResult(t, 7)

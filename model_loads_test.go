@@ -38,25 +38,25 @@ type modelAnswer struct {
 // A modelFlight is one key's part in a load. It may store its result only while it is in model.flights.
 type modelFlight struct {
 	key         int
-	terms       modelTerms
+	given       modelOptions
 	started     time.Duration
 	inherited   []string
 	deletedTags []string
 	joinedLate  bool // after a DeleteTag
 
-	landed bool
-	value  modelValue
-	err    error
+	completed bool
+	value     modelValue
+	err       error
 }
 
 func (f *modelFlight) invalidates(tags []string) bool {
 	return slices.ContainsFunc(slices.Concat(tags, f.inherited), func(tag string) bool { return slices.Contains(f.deletedTags, tag) })
 }
 
-// A modelCall is a loading call, which must return as soon as all its flights have landed.
+// A modelCall is a loading call, which must return as soon as all its flights have completed.
 type modelCall struct {
 	method  string
-	flights []*modelFlight // a hit is a flight that has landed already
+	flights []*modelFlight // a hit is a flight that has completed already
 
 	returned atomic.Bool
 	values   map[int]modelValue
@@ -114,7 +114,7 @@ func (m *model) startCall() {
 		return
 	}
 	call := &modelCall{method: modelChoice(m, "GetOrLoad", "GetOrLoadResult", "Refresh", "AcquireOrLoad", "GetOrLoadMany")}
-	keys, t := []int{m.key()}, m.terms()
+	keys, t := []int{m.key()}, m.writeOptions()
 	if call.method == "GetOrLoadMany" {
 		keys = append(keys, m.key(), m.key())
 	}
@@ -133,21 +133,21 @@ func (m *model) startCall() {
 		}
 	}
 	for _, key := range slices.Compact(slices.Sorted(slices.Values(keys))) {
-		call.flights = append(call.flights, m.board(call, key, t, asked[key]))
+		call.flights = append(call.flights, m.join(call, key, t, asked[key]))
 	}
 }
 
-// board returns the flight that answers call for key. l is the load that the cache started for key, if any.
-func (m *model) board(call *modelCall, key int, t modelTerms, l *modelLoad) *modelFlight {
+// join returns the flight that answers call for key. l is the load that the cache started for key, if any.
+func (m *model) join(call *modelCall, key int, t modelOptions, l *modelLoad) *modelFlight {
 	e, f := m.unexpired(key), m.flights[key]
-	joinable := f != nil && !f.invalidates(f.terms.tags)
+	joinable := f != nil && !f.invalidates(f.given.tags)
 	hit := e != nil && call.method != "Refresh"
-	stale := hit && m.config.refreshAfter > 0 && m.now() >= e.staleAt
+	stale := hit && m.now() >= e.staleAt
 	if due := !joinable && (!hit || stale); l == nil {
 		m.expect(!due || stale && e.refreshTried, "key %d is not being loaded", key)
 	} else {
 		m.expect(due, "key %d is being loaded without need", key)
-		f = &modelFlight{key: key, terms: t, started: m.now()}
+		f = &modelFlight{key: key, given: t, started: m.now()}
 		if e != nil {
 			f.inherited = e.tags
 		}
@@ -159,7 +159,7 @@ func (m *model) board(call *modelCall, key int, t modelTerms, l *modelLoad) *mod
 	}
 	m.use(key)
 	e.refreshTried = e.refreshTried || stale
-	return &modelFlight{key: key, landed: true, value: e.value}
+	return &modelFlight{key: key, completed: true, value: e.value}
 }
 
 func (m *model) finishLoad() {
@@ -172,13 +172,13 @@ func (m *model) finishLoad() {
 	answer := m.answerFor(l)
 	m.note("the loader of %v returns %+v", l.keys, answer)
 	l.answer <- answer
-	m.landed = len(l.keys)
+	m.completed = len(l.keys)
 	synctest.Wait()
-	refused := m.cache.Stats().RefusedWrites > m.stats.RefusedWrites
+	refused := m.cache.Stats().RefusedOutOfMemory > m.stats.RefusedOutOfMemory
 	m.expect(!refused || m.config.policy >= ember.VolatileLRU && m.config.mayBeFull(len(m.entries)+len(l.keys)), "a load was refused without need")
 	for _, f := range l.flights {
-		f.landed, f.value, f.err = true, answer.values[f.key], answer.err
-		m.land(f, answer.extra, refused, len(l.keys) > 1)
+		f.completed, f.value, f.err = true, answer.values[f.key], answer.err
+		m.complete(f, answer.extra, refused, len(l.keys) > 1)
 	}
 }
 
@@ -208,8 +208,8 @@ func (m *model) answerFor(l *modelLoad) (answer modelAnswer) {
 	return answer
 }
 
-// land stores f's result if it may. The other keys of a batch may have evicted what f replaces.
-func (m *model) land(f *modelFlight, extra ember.Result[modelValue], refused, batch bool) {
+// complete stores f's result if it may. The other keys of a batch may have evicted what f replaces.
+func (m *model) complete(f *modelFlight, extra ember.Result[modelValue], refused, batch bool) {
 	if m.flights[f.key] != f {
 		m.owe(f.key, f.value, ember.Rejected)
 		return
@@ -217,7 +217,7 @@ func (m *model) land(f *modelFlight, extra ember.Result[modelValue], refused, ba
 	if delete(m.flights, f.key); f.err != nil {
 		return
 	}
-	t := f.terms
+	t := f.given
 	if t.expiry == "ExpireAt" {
 		t.after -= m.now() - f.started
 	}
@@ -229,7 +229,7 @@ func (m *model) land(f *modelFlight, extra ember.Result[modelValue], refused, ba
 	}
 	t.tags = slices.Concat(t.tags, extra.Tags)
 	if f.value == 0 {
-		t = modelTerms{expiry: "TTL", after: m.config.negativeTTL, tags: t.tags}
+		t = modelOptions{expiry: "TTL", after: m.config.negativeTTL, tags: t.tags}
 	}
 	e := m.build(f.key, f.value, t, false)
 	stored := !extra.NoStore && !f.invalidates(t.tags) && !m.deletes(e) &&
@@ -257,7 +257,7 @@ func (m *model) land(f *modelFlight, extra ember.Result[modelValue], refused, ba
 func (m *model) collectCalls() {
 	m.expect(len(m.requests) == 0, "a load started that no call asked for")
 	m.calls = slices.DeleteFunc(m.calls, func(call *modelCall) bool {
-		waiting := slices.ContainsFunc(call.flights, func(f *modelFlight) bool { return !f.landed })
+		waiting := slices.ContainsFunc(call.flights, func(f *modelFlight) bool { return !f.completed })
 		m.expect(call.returned.Load() != waiting, "%s of key %d: returned is %t", call.method, call.flights[0].key, waiting)
 		if !waiting {
 			m.checkCall(call)

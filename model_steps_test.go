@@ -119,8 +119,8 @@ func (m *model) release() {
 	m.leases = slices.Delete(m.leases, i, i+1)
 }
 
-// modelTerms are the options of a write.
-type modelTerms struct {
+// modelOptions are the options of a write.
+type modelOptions struct {
 	expiry string // the name of an option, or ""
 	after  time.Duration
 	idle   time.Duration
@@ -130,7 +130,7 @@ type modelTerms struct {
 
 const modelTooLarge = 1 << 20
 
-func (m *model) terms() (t modelTerms) {
+func (m *model) writeOptions() (t modelOptions) {
 	switch m.pick(12) {
 	case 0, 1, 2:
 		t.expiry, t.after = "TTL", m.duration()
@@ -160,7 +160,7 @@ func (m *model) terms() (t modelTerms) {
 	return t
 }
 
-func (t modelTerms) options() (opts []ember.SetOption) {
+func (t modelOptions) options() (opts []ember.SetOption) {
 	switch t.expiry {
 	case "TTL":
 		opts = append(opts, ember.TTL(t.after))
@@ -183,13 +183,16 @@ func (t modelTerms) options() (opts []ember.SetOption) {
 	return opts
 }
 
-// build returns the entry that a write makes. An update keeps what its terms do not mention.
-func (m *model) build(key int, value modelValue, t modelTerms, update bool) *modelEntry {
+// build returns the entry that a write makes. An update keeps what its options do not mention.
+func (m *model) build(key int, value modelValue, t modelOptions, update bool) *modelEntry {
 	now, old := m.now(), m.live(key)
 	e := &modelEntry{value: value, limit: modelNever, idle: m.config.idle, staleAt: modelNever}
 	switch {
 	case t.expiry == "TTL" || t.expiry == "ExpireAt":
 		e.limit = now + t.after
+		if update && old != nil {
+			e.idle = old.idle
+		}
 	case t.expiry == "NoTTL":
 		e.idle = 0
 	case old != nil && (update || t.expiry == "KeepTTL"):
@@ -213,9 +216,9 @@ func (m *model) build(key int, value modelValue, t modelTerms, update bool) *mod
 // deletes reports whether writing e deletes the key instead.
 func (m *model) deletes(e *modelEntry) bool { return e.deadline <= m.now() && !m.config.passive }
 
-// write follows a write that the key's state allowed, and that returned err.
-func (m *model) write(key int, value modelValue, t modelTerms, update bool, err error) {
-	e := m.build(key, value, t, update)
+// write follows a call of that method, which the key's state allowed, and which returned err.
+func (m *model) write(method string, key int, value modelValue, t modelOptions, err error) {
+	e := m.build(key, value, t, method != "Set" && method != "Add")
 	switch {
 	case m.deletes(e):
 		require.NoError(m.t, err)
@@ -223,7 +226,7 @@ func (m *model) write(key int, value modelValue, t modelTerms, update bool, err 
 		m.owe(key, value, ember.Expired)
 	case t.size == modelTooLarge && m.config.bytes > 0:
 		require.ErrorIs(m.t, err, ember.ErrTooLarge)
-		m.expect(m.cache.Stats().Evicted == m.stats.Evicted, "a value that is too large evicted others")
+		m.refuseForGood(key, method == "Set" || method == "Replace")
 		return
 	case errors.Is(err, ember.ErrOutOfMemory):
 		m.checkRefusal(key)
@@ -236,6 +239,24 @@ func (m *model) write(key int, value modelValue, t modelTerms, update bool, err 
 	delete(m.flights, key)
 }
 
+// refuseForGood follows a write of a value that could never be stored.
+func (m *model) refuseForGood(key int, evictsOld bool) {
+	var evicted uint64
+	old, policy := m.live(key), m.config.policy
+	kept := old != nil && (policy == ember.NoEviction || isVolatile(policy) && old.deadline == modelNever)
+	if evictsOld && !kept {
+		if m.unexpired(key) != nil {
+			evicted = 1
+		}
+		delete(m.flights, key)
+		m.drop(key, ember.Evicted)
+	}
+	m.stats.Evicted += evicted
+	m.expect(m.cache.Stats().Evicted == m.stats.Evicted, "a value that is too large evicted other keys")
+}
+
+func isVolatile(p ember.Policy) bool { return p >= ember.VolatileLRU && p <= ember.VolatileTTL }
+
 func (m *model) checkRefusal(key int) {
 	m.note("  refused")
 	m.expect(m.config.policy >= ember.VolatileLRU && m.config.mayBeFull(len(m.entries)+1), "a write was refused without need")
@@ -246,17 +267,17 @@ func (m *model) checkRefusal(key int) {
 	}
 }
 
-func (m *model) set() { m.setKey(m.key(), m.terms()) }
+func (m *model) set() { m.setKey(m.key(), m.writeOptions()) }
 
-func (m *model) setKey(key int, t modelTerms) {
+func (m *model) setKey(key int, t modelOptions) {
 	value := m.newValue()
 	m.note("Set %d to %d %+v", key, value, t)
-	m.write(key, value, t, false, m.cache.Set(key, value, t.options()...))
+	m.write("Set", key, value, t, m.cache.Set(key, value, t.options()...))
 }
 
 // fill makes tables grow.
 func (m *model) fill() {
-	first, t := m.pick(modelKeys), m.terms()
+	first, t := m.pick(modelKeys), m.writeOptions()
 	for i := range m.pick(48) {
 		m.setKey((first+i)%modelKeys, t)
 		m.settle()
@@ -268,7 +289,7 @@ func (m *model) add() { m.setIf("Add", m.cache.Add, false) }
 func (m *model) replace() { m.setIf("Replace", m.cache.Replace, true) }
 
 func (m *model) setIf(name string, call func(int, modelValue, ...ember.SetOption) (bool, error), present bool) {
-	key, value, t := m.key(), m.newValue(), m.terms()
+	key, value, t := m.key(), m.newValue(), m.writeOptions()
 	m.note("%s %d to %d %+v", name, key, value, t)
 	stored, err := call(key, value, t.options()...)
 	if (m.live(key) != nil) != present {
@@ -276,11 +297,11 @@ func (m *model) setIf(name string, call func(int, modelValue, ...ember.SetOption
 		return
 	}
 	require.Equal(m.t, err == nil, stored)
-	m.write(key, value, t, present, err)
+	m.write(name, key, value, t, err)
 }
 
 func (m *model) compute() {
-	key, value, t := m.key(), m.newValue(), m.terms()
+	key, value, t := m.key(), m.newValue(), m.writeOptions()
 	op := modelChoice(m, ember.Write, ember.Write, ember.Keep, ember.Remove)
 	interrupted := op != ember.Keep && m.pick(3) == 0
 	m.note("Compute %d, op %d, value %d %+v", key, op, value, t)
@@ -289,7 +310,7 @@ func (m *model) compute() {
 		m.expectValue(key, old, found)
 		if seen = old; interrupted {
 			interrupted = false
-			m.interrupt(modelChoice(m, func() { m.setKey(key, m.terms()) }, m.deleteTag, m.remove, m.expire))
+			m.interrupt(modelChoice(m, func() { m.setKey(key, m.writeOptions()) }, m.deleteTag, m.remove, m.expire))
 		}
 		return value, op
 	}, t.options()...)
@@ -302,7 +323,8 @@ func (m *model) compute() {
 	case ember.Remove:
 		m.deleteKey(key)
 	case ember.Write:
-		if m.write(key, value, t, true, err); err != nil {
+		m.write("Compute", key, value, t, err)
+		if err != nil {
 			return
 		}
 	}
@@ -311,7 +333,7 @@ func (m *model) compute() {
 }
 
 func (m *model) incr() {
-	key, sum, t := m.key(), m.newValue(), m.terms()
+	key, sum, t := m.key(), m.newValue(), m.writeOptions()
 	m.note("Incr %d to %d %+v", key, sum, t)
 	opts, delta := t.options(), sum
 	if old := m.live(key); old != nil {
@@ -321,11 +343,11 @@ func (m *model) incr() {
 			m.use(key)
 			return
 		}
-		t, delta = modelTerms{}, sum-old.value
+		t, delta = modelOptions{}, sum-old.value
 	}
 	result, err := ember.Incr(m.cache, key, delta, opts...)
 	m.expect(err != nil || result == sum, "Incr returned %d", result)
-	m.write(key, sum, t, true, err)
+	m.write("Incr", key, sum, t, err)
 }
 
 func (m *model) deleteKey(key int) {

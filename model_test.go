@@ -159,7 +159,7 @@ type model struct {
 	flights       map[int]*modelFlight
 	loads         []*modelLoad
 	calls         []*modelCall
-	landed        int // flights in this step, which make room even if they then store nothing
+	completed     int // flights in this step, which make room even if they then store nothing
 
 	stats                     ember.Stats // when it last settled
 	settledConfig             modelConfig // Configure may still evict under it
@@ -363,11 +363,11 @@ func (m *model) dropAll(cause ember.Cause) {
 // settle waits for the cache to be quiet, and checks all that it did beyond the step's own result.
 func (m *model) settle() {
 	synctest.Wait()
-	before, held := m.stats, len(m.entries)+m.landed
-	m.stats, m.landed = m.cache.Stats(), 0
+	before, held := m.stats, len(m.entries)+m.completed
+	m.stats, m.completed = m.cache.Stats(), 0
 	m.sawRehash = m.sawRehash || m.stats.RehashingShards > 0
 	m.collectCalls()
-	evicted, refused := m.stats.Evicted-before.Evicted, m.stats.RefusedWrites-before.RefusedWrites
+	evicted, refused := m.stats.Evicted-before.Evicted, m.stats.RefusedOutOfMemory-before.RefusedOutOfMemory
 	m.expect(evicted == 0 || m.config.mayEvict(held) || m.settledConfig.mayEvict(held), "%d entries were evicted without need", evicted)
 	if now := m.now(); evicted > 0 {
 		for _, e := range m.entries {

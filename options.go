@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"log/slog"
 	"time"
+
+	"github.com/ember/ember/internal/budget"
 )
 
 // An Option configures a cache, in [New] or later in [Cache.Configure].
@@ -61,7 +63,7 @@ func given(ok bool) error {
 
 func orUnlimited(limit int64) int64 {
 	if limit == 0 {
-		return unlimited
+		return budget.Unlimited
 	}
 	return limit
 }
@@ -75,6 +77,12 @@ func WithMaxMemory(bytes int64) Option {
 // WithMaxEntries limits the number of entries. The default, 0, is no limit.
 func WithMaxEntries(n int) Option {
 	return checked("WithMaxEntries", notNegative(n), func(cfg *config) { cfg.maxEntries = orUnlimited(int64(n)) })
+}
+
+// WithMaxEntrySize refuses entries that take more than that many bytes, with [ErrTooLarge], so that no single
+// write can evict much. Entries that are stored already stay. The default, 0, is no limit but the budget.
+func WithMaxEntrySize(bytes int64) Option {
+	return checked("WithMaxEntrySize", notNegative(bytes), func(cfg *config) { cfg.maxEntrySize = orUnlimited(bytes) })
 }
 
 // WithSizer replaces automatic measuring under [WithMaxMemory]. size returns the bytes of heap that
@@ -117,7 +125,8 @@ func WithTTL(d time.Duration) Option {
 }
 
 // WithIdleTimeout makes entries expire when they have not been read or written for d. Use never
-// extends an entry past its TTL. The default, 0, is no timeout.
+// extends an entry past its TTL. A timeout of a second or more may end early by a thousandth of itself,
+// and never ends late. The default, 0, is no timeout.
 func WithIdleTimeout(d time.Duration) Option {
 	return checked("WithIdleTimeout", notNegative(d), func(cfg *config) { cfg.idle = d })
 }
@@ -146,7 +155,7 @@ func WithPassiveExpiry(on bool) Option {
 }
 
 // WithCoarseClock reads time from a copy that a timer refreshes at that resolution, of at least a
-// millisecond. Reads of entries with a TTL get faster, but may return a value that expired up to a
+// millisecond. Writes with a TTL get faster, and reads a little, but reads may return a value that expired up to a
 // resolution ago, or longer ago right after the process was frozen. It is for [New] only.
 func WithCoarseClock(resolution time.Duration) Option {
 	problem := unless(resolution >= time.Millisecond, "%v is too fine; use 1ms or more", resolution)
@@ -163,6 +172,27 @@ func WithClock(now func() time.Time) Option {
 // value returns it and reloads it in the background. The default, 0, is never.
 func WithRefreshAfter(d time.Duration) Option {
 	return checked("WithRefreshAfter", notNegative(d), func(cfg *config) { cfg.refreshAfter = d })
+}
+
+// WithMaxStale bounds how long a stale value is served without asking the source. Once a value has been
+// stale for d, loading calls wait for its reload, and get the old value only if that fails or their
+// deadline passes; see [OnStale]. At 0 they never get a stale value otherwise. By default there is no bound.
+func WithMaxStale(d time.Duration) Option {
+	problem := unless(d >= 0, "%v is negative; use a positive duration, or 0 to wait for every reload", d)
+	return checked("WithMaxStale", problem, func(cfg *config) { cfg.maxStale = d })
+}
+
+// WithRetryDelay spares a failing source. For at least d after a load fails, loading calls for that key get
+// its error, or its stale value, without asking. The delay doubles with each failure in a row, up to 32 times d,
+// and is up to half longer at random. A write or removal of the key ends it. The default, 0, is no delay.
+func WithRetryDelay(d time.Duration) Option {
+	return checked("WithRetryDelay", notNegative(d), func(cfg *config) { cfg.retryDelay = d })
+}
+
+// WithMaxLoads limits how many loaders run at once. Further callers wait for their turn as long as their own
+// context allows. A loader does not count while it waits for another load. The default, 0, is no limit.
+func WithMaxLoads(n int) Option {
+	return checked("WithMaxLoads", notNegative(n), func(cfg *config) { cfg.maxLoads = n })
 }
 
 // WithNegativeTTL remembers for d that a loader returned [ErrNotFound]. The default, 0, is not at all.

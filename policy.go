@@ -4,6 +4,9 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+
+	"github.com/ember/ember/internal/entry"
+	"github.com/ember/ember/internal/table"
 )
 
 // A Policy chooses what to evict from a full cache. Volatile policies evict only keys that
@@ -70,12 +73,29 @@ func (p *Policy) UnmarshalText(text []byte) error {
 	return err
 }
 
+// volatile reports whether p evicts only keys that can expire.
+func (p Policy) volatile() bool { return p >= VolatileLRU && p <= VolatileTTL }
+
 // class returns the keys that p samples. NoEviction samples too, to find expired ones.
-func (p Policy) class() keyClass {
-	if p >= VolatileLRU {
-		return timedKeys
+func (p Policy) class() table.Class {
+	if p.volatile() || p == NoEviction {
+		return table.Timed
 	}
-	return allKeys
+	return table.All
+}
+
+// mayEvict reports whether p may evict e while it is live.
+func (p Policy) mayEvict(e *entry.Entry) bool { return p != NoEviction && (!p.volatile() || e.Timed()) }
+
+// evictable returns how many of s's entries p may evict. The lock is held.
+func (p Policy) evictable(s *shard) int {
+	switch {
+	case p == NoEviction:
+		return 0
+	case p.volatile():
+		return s.timed
+	}
+	return s.count
 }
 
 func (p Policy) format() fieldFormat {

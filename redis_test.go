@@ -15,6 +15,8 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+
+	"github.com/ember/ember/internal/table"
 )
 
 // What redisTTL returns in place of a duration, as Redis's TTL does.
@@ -118,7 +120,7 @@ func TestRedisBadTTLWritesNothing(t *testing.T) {
 		setSpan(t, c, 0, 1, TTL(time.Hour))
 		for _, opts := range [][]SetOption{
 			{TTL(0)}, {TTL(-time.Second)}, {TTL(math.MinInt64)}, {TTL(time.Second), KeepTTL()},
-			{TTL(time.Second), ExpireAt(time.Now().Add(time.Second))}, {KeepTTL(), NoTTL()},
+			{TTL(time.Second), ExpireAt(time.Now().Add(time.Second))}, {KeepTTL(), NoTTL()}, {ExpireAt(time.Time{})},
 		} {
 			assert.ErrorIs(t, c.Set(0, 9, opts...), ErrInvalidTTL)
 			assert.ErrorIs(t, c.Set(1, 9, opts...), ErrInvalidTTL)
@@ -141,7 +143,7 @@ func TestRedisExtremeTTLsDoNotWrap(t *testing.T) {
 			assert.Greater(t, redisTTL(c, key), 2*century)
 		}
 		assert.True(t, c.Expire(1, math.MinInt64))
-		setSpan(t, c, 2, 3, ExpireAt(time.Time{}))
+		setSpan(t, c, 2, 3, ExpireAt(time.Time{}.Add(1)))
 		assert.Zero(t, countSpan(c, 1, 3))
 	})
 }
@@ -287,7 +289,7 @@ func TestRedisExpiryCycleKeepsToItsShareOfTime(t *testing.T) {
 			setSpan(t, c, 0, keys, TTL(time.Millisecond))
 			elapse(2*time.Second - 1) // one tick, and the fast cycles after it
 			stats := c.Stats()
-			overrun := roundsPerCheck * time.Duration(tuningFor(effort).keysPerRound+2*bucketSlots) * perKey
+			overrun := roundsPerCheck * time.Duration(tuningFor(effort).keysPerRound+2*table.Slots) * perKey
 			assert.GreaterOrEqual(t, stats.ExpireCycleTime.Seconds(), share)
 			assert.Less(t, stats.ExpireCycleTime.Seconds(), share+overrun.Seconds())
 			assert.EqualValues(t, 1, stats.ExpireTimeCapReached)
@@ -331,7 +333,7 @@ func TestRedisFastCycleRunsOnlyOnABacklog(t *testing.T) {
 		inBubble(t, name, func(t *testing.T) {
 			c := openInts(t)
 			setSpan(t, c, 0, 1, TTL(110*time.Millisecond))
-			c.cycle.staleShare.Store(math.Float64bits(test.stale))
+			c.core.cycle.staleShare.Store(math.Float64bits(test.stale))
 			elapse(120 * time.Millisecond) // the second tick is 80 ms away
 			assert.Equal(t, test.left, c.Len())
 		})
@@ -371,7 +373,7 @@ func TestRedisWhatCountsAsAUseAndAsALookup(t *testing.T) {
 	}{
 		"Get":            {func(c *intCache) { c.Get(0) }, true, false, true},
 		"Peek":           {func(c *intCache) { c.Peek(0) }, false, false, true},
-		"Inspect":        {func(c *intCache) { c.Inspect(0) }, false, false, true},
+		"Inspect":        {func(c *intCache) { c.Inspect(0) }, false, false, false},
 		"Scan":           {func(c *intCache) { c.Scan(0, 100) }, false, false, false},
 		"Set":            {func(c *intCache) { _ = c.Set(0, 1) }, true, true, false},
 		"Incr":           {func(c *intCache) { _, _ = Incr(c, 0, 1) }, true, true, false},
@@ -441,7 +443,7 @@ func TestRedisScanCountBoundsAPage(t *testing.T) {
 	for count, want := range map[int]int{0: 10, 1: 1, 100: 100} {
 		page, next := c.Scan(0, count)
 		assert.GreaterOrEqual(t, len(page), want)
-		assert.Less(t, len(page), want+3*bucketSlots)
+		assert.Less(t, len(page), want+3*table.Slots)
 		assert.NotZero(t, next)
 	}
 }
@@ -456,12 +458,12 @@ func TestRedisTablesAvoidResizingDuringASnapshot(t *testing.T) {
 		elapse(time.Second)
 		before := c.Stats().TableBytes
 
-		c.snapshots.Add(1)
+		c.core.snapshots.Add(1)
 		setSpan(t, c, keys, 2*keys)
 		elapse(time.Second)
 		assert.Equal(t, before, c.Stats().TableBytes)
 
-		c.snapshots.Add(-1)
+		c.core.snapshots.Add(-1)
 		elapse(time.Second)
 		grown := c.Stats()
 		assert.Greater(t, grown.TableBytes, before*3/2)
@@ -477,7 +479,7 @@ func TestRedisNothingIsEvictedForATableThatDoesNotFit(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		c := openInts(t, WithPolicy(AllKeysLRU), WithMaxMemory(31<<10)) // one shard
 		keys := 0
-		for s := &c.dict.shards[0]; keys < 200 || s.count != len(c.dict.tableOf(s).buckets)*growLoad; keys++ {
+		for s := &c.core.dict.shards[0]; keys < 200 || s.count != c.core.dict.tableOf(s).Len()*growLoad; keys++ {
 			setSpan(t, c, keys, keys+1)
 		}
 		const more = 10

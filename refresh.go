@@ -1,81 +1,87 @@
 package ember
 
 // Refresh-ahead. A loading call that finds a stale value returns it and starts a background load.
-// It first moves the entry's refresh time a little ahead, which both elects it among the readers
+// It first moves the entry's next attempt a little ahead, which both elects it among the readers
 // and spaces out the attempts on a source that is failing.
 
 import (
 	"context"
 	"errors"
-	"sync/atomic"
 	"time"
 
 	"github.com/ember/ember/internal/clock"
+	"github.com/ember/ember/internal/entry"
 )
 
 const (
 	// maxRefreshes bounds the background loads of one cache. Beyond it stale values are just served.
 	maxRefreshes = 32
 
-	// A failed refresh is tried again after this share of WithRefreshAfter, or this long if that is less.
-	retryShare    = 10
-	maxRetryDelay = time.Second
+	// Attempts are this share of WithRefreshAfter apart, or this long if that is less.
+	attemptShare  = 10
+	maxAttemptGap = time.Second
 )
 
-// claimRefresh reports whether e is stale and this caller should refresh it. now may be clock.Past.
-func (c *Cache[K, V]) claimRefresh(e *entry, now int64) bool {
-	refreshAt := e.refreshAt()
-	if refreshAt == clock.Never {
+// claimRefresh reports whether e is stale and this caller should refresh it.
+func (c *core) claimRefresh(e *entry.Entry, now int64) bool {
+	next := e.NextAttempt()
+	if now < max(e.StaleAt(), next.Due()) || c.loads.refreshing.Load() >= maxRefreshes || c.loads.group.Full() {
 		return false
 	}
-	if now == clock.Past {
-		now = c.clock.Now()
+	gap := maxAttemptGap
+	if after := c.config.Load().refreshAfter; after > 0 {
+		gap = min(gap, after/attemptShare)
 	}
-	if now < refreshAt || c.loads.refreshing.Load() >= maxRefreshes {
-		return false
-	}
-	after := c.config.Load().refreshAfter
-	return after > 0 && atomic.CompareAndSwapInt64(&e.extras().refreshAt, refreshAt, clock.Add(now, min(after/retryShare, maxRetryDelay)))
+	return e.MoveAttempt(next, entry.NewAttempt(clock.Add(now, gap), next.Failures()))
 }
 
 // refresh starts a background load for those of the stale entries that are still current and not being loaded.
-func (c *Cache[K, V]) refresh(ctx context.Context, loader loader[K, V], opts []SetOption, stale ...*entry) {
-	r := request[K, V]{loader: loader}
-	if err := c.prepare(context.Background(), &r, opts); err != nil {
+func (c *core) refresh(ctx context.Context, loader any, opts []SetOption, stale []*entry.Entry) {
+	r := request{loader: loader}
+	if err := c.prepareLoad(ctx, &r, opts); err != nil {
 		c.config.Load().log().Warn("ember: a refresh could not start", "error", err)
 		return
 	}
-	l := c.newLoad(ctx, loader, r.terms)
+	r.onCaller = false
+	l := c.newLoad(ctx, &r) // its first waiter never leaves, so it is never abandoned
 	l.background = true
+	l.refreshing.Store(true)
 	if c.loads.refreshing.Add(1) <= maxRefreshes {
 		for _, e := range stale {
-			s := c.dict.shardOf(e.hash)
-			s.mu.Lock()
-			if _, stored := c.dict.placeOf(e); stored && !anyDeleted(e.tags()) && c.joinable(s, c.item(e).key) == nil {
-				c.startFlight(s, l, e.hash, c.item(e).key, e)
-				c.loads.refreshes.Add(1)
-			}
-			s.mu.Unlock()
+			c.startRefresh(l, e)
 		}
 	}
-	if !l.started {
-		c.loads.refreshing.Add(-1)
+	if l.count == 0 {
+		c.stopCountingRefresh(l)
 		return
 	}
-	go func() {
-		// A loader that ignores its deadline must not keep other keys from being refreshed.
-		overdue := time.AfterFunc(l.ctx.Left(), func() { c.loads.refreshing.Add(-1) })
-		defer c.endRefresh(l, overdue)
-		c.fly(l, false)
-	}()
+	l.call.Start(false)
 }
 
-func (c *Cache[K, V]) endRefresh(l *load[K, V], overdue *time.Timer) {
-	if overdue.Stop() {
+func (c *core) startRefresh(l *load, e *entry.Entry) {
+	holder, s := c.typed.holdKeyOf(e), c.dict.shardOf(e.Hash())
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	f := c.validFlight(s, e)
+	if c.dict.holds(e) && !e.Tags().AnyDeleted() && (f == nil || f.load == nil || f.load != l && !f.load.call.Usable()) {
+		c.startFlight(s, l, holder, e, f)
+		c.loads.refreshes.Add(1)
+	}
+}
+
+// stopCountingRefresh is also called when a refresh times out, since a loader that ignores its
+// deadline must not keep other keys from being refreshed.
+func (c *core) stopCountingRefresh(l *load) {
+	if l.background && l.refreshing.Swap(false) {
 		c.loads.refreshing.Add(-1)
 	}
+}
+
+// endRefresh is called after every load's loader has returned.
+func (c *core) endRefresh(l *load) {
+	c.stopCountingRefresh(l)
 	// Keys are not logged: they are often secrets.
-	if cfg, err := c.config.Load(), l.first.err; err != nil && !errors.Is(err, ErrNotFound) && !cfg.closed {
+	if cfg, err := c.config.Load(), l.first.err; l.background && err != nil && !errors.Is(err, ErrNotFound) && !cfg.closed {
 		cfg.log().Warn("ember: a refresh failed; the old value is served until its deadline", "error", err)
 	}
 }

@@ -14,7 +14,9 @@ import (
 	"io"
 	"os"
 
+	"github.com/ember/ember/internal/budget"
 	"github.com/ember/ember/internal/clock"
+	"github.com/ember/ember/internal/entry"
 	"github.com/ember/ember/internal/snapfile"
 	"github.com/ember/ember/internal/triage"
 )
@@ -46,9 +48,14 @@ const (
 // it restores what fits and returns [ErrOutOfMemory].
 //
 // Nothing is added before its checksum is verified. After an error, the entries added so far stay.
-func (c *Cache[K, V]) Restore(r io.Reader) error {
-	s, err := c.newRestorer(r)
+func (c *Cache[K, V]) Restore(r io.Reader) error { return c.core.restore(r) }
+
+func (c *core) restore(r io.Reader) error {
+	s, err := c.newRestorer()
 	if err != nil {
+		return err
+	}
+	if err := s.open(r); err != nil {
 		return err
 	}
 	if err := s.in.Each(s.consider); err != nil {
@@ -66,36 +73,40 @@ func (c *Cache[K, V]) Restore(r io.Reader) error {
 }
 
 // RestoreFile is [Cache.Restore] from a file. It verifies the whole file first, so a truncated or
-// damaged one adds nothing. If there is no file, the error matches [io/fs.ErrNotExist].
-func (c *Cache[K, V]) RestoreFile(path string) error {
+// damaged one adds nothing. If there is no file, the error matches [io/fs.ErrNotExist], unless the cache's
+// types could not be saved either: that is reported first, so that it does not wait until shutdown.
+func (c *Cache[K, V]) RestoreFile(path string) error { return c.core.restoreFile(path) }
+
+func (c *core) restoreFile(path string) error {
+	s, err := c.newRestorer()
+	if err != nil {
+		return wrap(path, err)
+	}
 	f, err := os.Open(path)
 	if err != nil {
 		return err
 	}
 	defer f.Close()
-	s, err := c.newRestorer(f)
-	if err != nil {
-		return inFile(path, err)
+	if err := s.open(f); err != nil {
+		return wrap(path, err)
 	}
 	if err := s.in.Verify(); err != nil {
-		return inFile(path, err)
+		return wrap(path, err)
 	}
 	if _, err := f.Seek(0, io.SeekStart); err != nil {
 		return err
 	}
-	return inFile(path, c.Restore(f))
+	return wrap(path, c.restore(f))
 }
 
-type restorer[K comparable, V any] struct {
-	cache   *Cache[K, V]
+type restorer struct {
+	cache   *core
 	cfg     *config
 	in      *snapfile.Reader
-	keys    snapshotCodec[K]
-	values  snapshotCodec[V]
-	savedAt int64        // by the cache's clock
-	now     int64        // as the restore began
-	record  record[K, V] // reused
-	lost    int          // records without room that the policy could not have evicted
+	codec   *entryCodec
+	savedAt int64 // by the cache's clock
+	now     int64 // as the restore began
+	lost    int   // records without room that the policy could not have evicted
 
 	byCount, byBytes *triage.Sieve // nil for a limit that the whole snapshot fits
 	bytesBefore      int64
@@ -104,21 +115,23 @@ type restorer[K comparable, V any] struct {
 	waitlistHeld     int
 }
 
-func (c *Cache[K, V]) newRestorer(r io.Reader) (*restorer[K, V], error) {
-	s := &restorer[K, V]{cache: c, cfg: c.config.Load(), bytesBefore: c.budget.bytes.Load()}
-	var err error
-	if s.keys, s.values, err = snapshotCodecs[K, V](s.cfg); err != nil {
-		return nil, err
-	}
+func (c *core) newRestorer() (s *restorer, err error) {
+	s = &restorer{cache: c, cfg: c.config.Load(), bytesBefore: c.budget.Bytes()}
+	s.codec, err = c.openCodec(s.cfg)
+	return s, err
+}
+
+// open reads the snapshot's header, and checks that it is for this kind of cache.
+func (s *restorer) open(r io.Reader) (err error) {
 	if s.in, err = snapfile.NewReader(r); err != nil {
-		return nil, err
+		return err
 	}
-	header := &s.in.Header
+	c, header := s.cache, &s.in.Header
 	if header.Schema != s.cfg.schema {
-		return nil, fmt.Errorf("%w: its schema version is %d and the cache's is %d", ErrSnapshotMismatch, header.Schema, s.cfg.schema)
+		return fmt.Errorf("%w: its schema version is %d and the cache's is %d", ErrSnapshotMismatch, header.Schema, s.cfg.schema)
 	}
-	if err := errors.Join(sameType("keys", header.Key, s.keys.Type), sameType("values", header.Value, s.values.Type)); err != nil {
-		return nil, err
+	if err := errors.Join(sameType("keys", header.Key, s.codec.key), sameType("values", header.Value, s.codec.value)); err != nil {
+		return err
 	}
 	// A wall clock that is behind the saver's must not lengthen lives.
 	s.savedAt = c.clock.Moment().Reading(header.SavedAt)
@@ -126,14 +139,14 @@ func (c *Cache[K, V]) newRestorer(r io.Reader) (*restorer[K, V], error) {
 	s.savedAt = min(s.savedAt, s.now)
 
 	free := s.free()
-	if s.cfg.maxEntries != unlimited && header.Entries > uint64(free.entries) {
+	if s.cfg.maxEntries != budget.Unlimited && header.Entries > uint64(free.Entries) {
 		s.byCount = triage.New(header.Entries)
 	}
 	// The same entries can take more bytes here, in tables that are emptier or still growing.
-	if s.cfg.maxMemory != unlimited && (header.Bytes == 0 || header.Bytes > uint64(free.bytes-free.bytes/4)) {
+	if s.cfg.maxMemory != budget.Unlimited && (header.Bytes == 0 || header.Bytes > uint64(free.Bytes-free.Bytes/4)) {
 		s.byBytes = triage.New(header.Entries)
 	}
-	return s, nil
+	return nil
 }
 
 func sameType(what string, saved, wanted snapfile.Type) error {
@@ -146,56 +159,78 @@ func sameType(what string, saved, wanted snapfile.Type) error {
 	return fmt.Errorf("%w: its %s are %.200q and the cache's are %q", ErrSnapshotMismatch, what, saved.Name, wanted.Name)
 }
 
-func (s *restorer[K, V]) free() room {
-	b := &s.cache.budget
-	return room{max(s.cfg.maxEntries-b.entries.Load(), 0), max(s.cfg.maxMemory-b.bytes.Load(), 0)}
+func (s *restorer) free() budget.Room {
+	b := s.cache.budget
+	return budget.Room{Entries: max(b.Limit().Entries-b.Entries(), 0), Bytes: max(b.FreeBytes(), 0)}
 }
 
-func (s *restorer[K, V]) consider(saved *snapfile.Record) error { return s.place(saved, false) }
+func (s *restorer) rank(saved *snapfile.Record) uint8 {
+	return s.cfg.policy.rank(usageIn(saved), clockReading(saved.Deadline, s.savedAt), s.now)
+}
+
+func usageIn(saved *snapfile.Record) usage { return usage{uses: saved.Uses, age: saved.Age} }
+
+func (s *restorer) consider(saved *snapfile.Record) error { return s.place(saved, false) }
 
 // place adds saved to the cache if it belongs there. Its value is decoded last, since most of the work is there.
-func (s *restorer[K, V]) place(saved *snapfile.Record, waited bool) error {
-	c, r := s.cache, s.translate(saved)
-	var err error
-	if r.key, err = s.keys.decode(saved.Key); err != nil {
+func (s *restorer) place(saved *snapfile.Record, waited bool) error {
+	holder, err := s.codec.decodeKey(saved.Key)
+	if err != nil {
 		return fmt.Errorf("%w: a key does not decode: %w", ErrSnapshotCorrupt, err)
 	}
-	hash := c.hasher.Hash(r.key)
-	needed := r.deadline > s.now && !c.knows(hash, r.key)
+	// A live value or a cached absence is newer than the snapshot.
+	current, _ := s.cache.findKeyOf(holder)
+	needed := clockReading(saved.Deadline, s.savedAt) > s.now && s.cache.live(current) == nil
 	if !waited && !s.admits(saved, needed) || !needed {
 		return nil
 	}
-	if r.value, err = s.values.decode(saved.Value); err != nil {
+	if err := s.codec.decodeValue(holder, saved.Value); err != nil {
 		return fmt.Errorf("%w: a value does not decode: %w", ErrSnapshotCorrupt, err)
 	}
-	switch stored, err := c.addRecord(hash, r); {
+	switch stored, err := s.add(holder, saved); {
 	case stored:
 		s.weightAdded += weightOf(saved)
-	case isAboutRoom(err):
-		if r.rank(s.cfg.policy, s.now) == topRank {
-			s.lost++
-		}
-	case errors.Is(err, ErrInvalidKey):
-		return fmt.Errorf("%w: %w", ErrSnapshotCorrupt, err)
-	default:
+	case !isAboutRoom(err):
 		return err
+	case s.rank(saved) == topRank:
+		s.lost++
 	}
 	return nil
 }
 
-// translate fills s.record with all but the key and value.
-func (s *restorer[K, V]) translate(saved *snapfile.Record) *record[K, V] {
-	r := &s.record
-	r.deadline, r.life = clockReading(saved.Deadline, s.savedAt), lifetime{limit: clockReading(saved.Limit, s.savedAt), idle: saved.Idle}
-	r.stated, r.size, r.tags, r.standing = saved.Stated, saved.Size, saved.Tags, standing{saved.Uses, saved.Age}
-	switch r.refreshAt = clockReading(saved.RefreshAt, s.savedAt); {
-	case s.cfg.refreshAfter == 0:
-		r.refreshAt = clock.Never
-	case r.refreshAt == clock.Never:
-		r.refreshAt = s.now // the value may be of any age
+// add stores the key and value in holder, unless the key is present or has expired, and otherwise reports
+// the value as Rejected. It evicts nothing: without room it returns ErrOutOfMemory.
+func (s *restorer) add(holder *entry.Entry, saved *snapfile.Record) (bool, error) {
+	c := s.cache
+	w := write{
+		requires: absence, optional: true, freeRoomOnly: true, guard: s,
+		hasField: true, field: c.fieldOf(usageIn(saved), s.cfg),
+		hasTimes: true, deadline: clockReading(saved.Deadline, s.savedAt), staleAt: clockReading(saved.RefreshAt, s.savedAt),
+		options: writeOptions{
+			expiry: exactLifetime, life: entry.Lifetime{Limit: clockReading(saved.Limit, s.savedAt), Idle: saved.Idle},
+			stated: saved.Stated, size: saved.Size, tags: saved.Tags,
+		},
 	}
-	return r
+	if w.staleAt == clock.Never && s.cfg.refreshAfter > 0 {
+		w.staleAt = s.now // the value may be of any age
+	}
+	stored, err := c.storeCopy(&w, holder)
+	if stored {
+		// At a write's pace a restore would end with many shards holding two tables, in room that entries could have had.
+		c.hurryResize(holder.Hash())
+	} else if c.listening {
+		c.dispatch(c.rejection(holder))
+	}
+	return stored, err
 }
+
+// allows leaves out a key that is being loaded, since the load will bring something newer.
+func (s *restorer) allows(sh *shard, e *entry.Entry) bool {
+	f := s.cache.findFlight(sh, e.Hash(), s.cache.hasKeyOf(e))
+	return f == nil || f.load == nil
+}
+
+func (s *restorer) published(*entry.Entry) {}
 
 // footprint is roughly the memory that saved takes.
 func footprint(saved *snapfile.Record) int {
@@ -209,8 +244,8 @@ func footprint(saved *snapfile.Record) int {
 // weightOf is in proportion, more or less, to what saved would take of the budget.
 func weightOf(saved *snapfile.Record) float64 { return float64(footprint(saved)) + float64(saved.Size) }
 
-// admits puts saved, which is s.record, through triage, and keeps it for later if it fails.
-func (s *restorer[K, V]) admits(saved *snapfile.Record, needed bool) bool {
+// admits puts saved through triage, and keeps it for later if it fails.
+func (s *restorer) admits(saved *snapfile.Record, needed bool) bool {
 	if s.byCount == nil && s.byBytes == nil {
 		return true
 	}
@@ -218,12 +253,12 @@ func (s *restorer[K, V]) admits(saved *snapfile.Record, needed bool) bool {
 	if needed {
 		count, weight = 1, weightOf(saved)
 	}
-	rank, free := s.record.rank(s.cfg.policy, s.now), s.free()
-	admitted := s.byCount == nil || s.byCount.Admit(rank, count, float64(free.entries))
+	rank, free := s.rank(saved), s.free()
+	admitted := s.byCount == nil || s.byCount.Admit(rank, count, float64(free.Entries))
 	if s.byBytes != nil {
 		// What a unit of weight costs is learned from the budget, tables and concurrent writes included.
-		used := max(s.cfg.maxMemory-free.bytes-s.bytesBefore, 1)
-		admitted = s.byBytes.Admit(rank, weight, float64(free.bytes)*(s.weightAdded+1)/float64(used)) && admitted
+		used := max(s.cache.budget.Bytes()-s.bytesBefore, 1)
+		admitted = s.byBytes.Admit(rank, weight, float64(free.Bytes)*(s.weightAdded+1)/float64(used)) && admitted
 	}
 	if admitted || rank == topRank {
 		return true

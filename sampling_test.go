@@ -1,7 +1,7 @@
 package ember
 
 // These tests measure how well sampling and the LFU counter work, and check the trends.
-// They print the tables of docs/eviction.md:
+// They print the tables of docs/sampling.md:
 //
 //	go test -run TestStudy -v . -full-study
 
@@ -18,6 +18,9 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+
+	"github.com/ember/ember/internal/entry"
+	"github.com/ember/ember/internal/table"
 )
 
 const (
@@ -105,25 +108,25 @@ func (r *studyResults) add(j *victimJudge, hits float64) {
 }
 
 // A sampleSource makes the function that draws one sample of a cache.
-type sampleSource func(*intCache, *victimJudge) func() *entry
+type sampleSource func(*intCache, *victimJudge) func() *entry.Entry
 
-func independentSamples(c *intCache, j *victimJudge) func() *entry {
+func independentSamples(c *intCache, j *victimJudge) func() *entry.Entry {
 	random := rand.New(rand.NewPCG(3, 4))
-	return func() *entry {
+	return func() *entry.Entry {
 		key := j.order[random.IntN(len(j.order))]
-		return c.find(c.hasher.Hash(key), key)
+		return c.findValue(c.hasher.Hash(key), key)
 	}
 }
 
 // sweptSamples hands out the cache's own sweep one entry at a time.
-func sweptSamples(c *intCache, _ *victimJudge) func() *entry {
-	var chain []*entry
+func sweptSamples(c *intCache, _ *victimJudge) func() *entry.Entry {
+	var chain []*entry.Entry
 	var shard, cursor int
-	return func() *entry {
+	return func() *entry.Entry {
 		for len(chain) == 0 {
 			var ended bool
-			if chain, ended = c.dict.sweep(shard, &cursor, allKeys, 1, chain); ended {
-				shard = (shard + 1) % len(c.dict.shards)
+			if chain, ended = c.core.dict.tableOf(&c.core.dict.shards[shard]).Sweep(&cursor, table.All, 1, chain); ended {
+				shard = (shard + 1) % len(c.core.dict.shards)
 			}
 		}
 		e := chain[len(chain)-1]
@@ -132,8 +135,8 @@ func sweptSamples(c *intCache, _ *victimJudge) func() *entry {
 	}
 }
 
-func oldestSample(c *intCache, j *victimJudge) func() *entry {
-	return func() *entry { return c.find(c.hasher.Hash(j.order[0]), j.order[0]) }
+func oldestSample(c *intCache, j *victimJudge) func() *entry.Entry {
+	return func() *entry.Entry { return c.findValue(c.hasher.Hash(j.order[0]), j.order[0]) }
 }
 
 // studyParts evicts by hand, with the cache's score, pool and check of a candidate, but with
@@ -143,23 +146,22 @@ func studyParts(t *testing.T, source sampleSource, pooled bool, sampleCounts []i
 	for _, samples := range sampleCounts {
 		var judge victimJudge
 		c := openInts(t, WithPolicy(AllKeysLRU), WithMaxEntries(studyCapacity+1), WithOnRemove(judge.removed))
-		h, draw := new(hand), source(c, &judge)
+		h, draw := new(evictor), source(c, &judge)
 		hits := replayTrace(t, c, trace, func(key int) {
 			for c.Len() > studyCapacity {
-				o := c.begin()
+				o := c.core.begin()
 				for range samples {
 					e := draw()
-					c.offer(h, e, c.score(h, e, o.cfg.field(e.loadMeta()), &o), &o)
+					c.core.offer(h, e, c.core.score(h, e, o.cfg.field(e.Meta()), &o), &o)
 				}
-				for h.pool.len > 0 && !c.evictCandidate(h, h.pool.pop(), &o) {
-					continue
-				}
-				if c.finish(&o); !pooled {
-					h.pool.len = 0
+				c.core.evictFromPool(h, &o)
+				c.core.finish(&o)
+				if !pooled {
+					h.pool.Clear()
 				}
 			}
 			judge.used(key)
-			c.advanceTick()
+			c.core.recency.Advance(1)
 		})
 		results.add(&judge, hits)
 	}
@@ -287,7 +289,7 @@ func TestStudyLFULogFactor(t *testing.T) {
 		c, _ := openLFU(t, WithMaxEntries(studyCapacity), WithLFULogFactor(factor))
 		counters, raised := make([]uint32, studyKeys), 0
 		hits = append(hits, replayTrace(t, c, zipfTrace(studyCapacity), func(key int) {
-			counter := c.find(c.hasher.Hash(key), key).loadMeta() & maxFrequency
+			counter := c.findValue(c.hasher.Hash(key), key).Meta().Field() & maxFrequency
 			if counter > max(counters[key], initialFrequency) {
 				raised++
 			}

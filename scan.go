@@ -7,6 +7,9 @@ package ember
 import (
 	"iter"
 	"math"
+
+	"github.com/ember/ember/internal/entry"
+	"github.com/ember/ember/internal/table"
 )
 
 const (
@@ -19,18 +22,18 @@ const (
 
 // step appends the entries with hashes from cursor up to the next cursor, which it returns.
 // It holds the shard's lock, so that no entry is in both tables or in neither.
-func (d *dict) step(cursor uint64, entries []*entry) ([]*entry, uint64) {
-	s, position := d.shardOf(uint32(cursor)), d.position(uint32(cursor))
-	stride := uint64(len(d.shards)) // between the positions of consecutive hashes
-	start := len(entries)
-	end := uint64(1) << 32 // as a position
-	whole := true          // every entry of the chain is in range
+func (d *dict) step(cursor uint64, entries []*entry.Entry) ([]*entry.Entry, uint64) {
+	hash, start := uint32(cursor), len(entries)
+	s := d.shardOf(hash)
+	stride := uint64(len(d.shards)) // between the positions of consecutive hashes in their shard's range
+	end := uint64(1) << 32          // as such a position
+	whole := true                   // every entry of the chain is in range
 	s.mu.Lock()
-	for t := d.tableOf(s); t != nil; t = t.next.Load() {
-		home, size := t.home(position), uint64(len(t.buckets))
-		entries = t.buckets[home].appendChain(entries, allKeys)
-		whole = whole && t.next.Load() == nil && (position == 0 || t.home(position-uint32(stride)) != home)
-		end = min(end, (uint64(home+1)<<32+size-1)/size)
+	for t := d.tableOf(s); t != nil; t = t.Next() {
+		home := t.Home(hash)
+		entries = t.AppendChain(entries, home, table.All)
+		whole = whole && t.Next() == nil && (hash*uint32(stride) == 0 || t.Home(hash-1) != home)
+		end = min(end, t.End(home))
 	}
 	s.mu.Unlock()
 	next := (uint64(s.index)<<32 + end + stride - 1) / stride
@@ -39,7 +42,7 @@ func (d *dict) step(cursor uint64, entries []*entry) ([]*entry, uint64) {
 	}
 	kept := entries[:start]
 	for _, e := range entries[start:] {
-		if hash := uint64(e.hash); hash >= cursor && hash < next {
+		if at := uint64(e.Hash()); at >= cursor && at < next {
 			kept = append(kept, e)
 		}
 	}
@@ -48,21 +51,21 @@ func (d *dict) step(cursor uint64, entries []*entry) ([]*entry, uint64) {
 
 // steps takes up to limit steps, until it has appended want entries. It then reads them all, so
 // that their cache misses overlap: in hash order each is in a random place.
-func (d *dict) steps(cursor uint64, want, limit int, entries []*entry) ([]*entry, uint64) {
+func (d *dict) steps(cursor uint64, want, limit int, entries []*entry.Entry) ([]*entry.Entry, uint64) {
 	for ; cursor < endOfWalk && len(entries) < want && limit > 0; limit-- {
 		entries, cursor = d.step(cursor, entries)
 	}
 	for _, e := range entries {
-		e.loadMeta()
+		e.Meta()
 	}
 	return entries, cursor
 }
 
 // walk yields what the dict holds, live or not. No lock is held meanwhile.
-func (c *Cache[K, V]) walk(yield func(*entry) bool) {
-	var buffer [2 * walkBatch]*entry
+func (c *core) walk(yield func(*entry.Entry) bool) {
+	var buffer [2 * walkBatch]*entry.Entry
 	for cursor := uint64(0); cursor < endOfWalk; {
-		var batch []*entry
+		var batch []*entry.Entry
 		batch, cursor = c.dict.steps(cursor, walkBatch, math.MaxInt, buffer[:0])
 		for _, e := range batch {
 			if !yield(e) {
@@ -72,10 +75,10 @@ func (c *Cache[K, V]) walk(yield func(*entry) bool) {
 	}
 }
 
-// entries yields each key's live entry. It looks each up again, since the loop's body may have changed it.
-func (c *Cache[K, V]) entries(yield func(*entry) bool) {
-	c.walk(func(e *entry) bool {
-		e = c.lookup(e.hash, c.item(e).key)
+// values yields each key's entry if that holds a live value. It looks each up again, since the loop's body may have changed it.
+func (c *core) values(yield func(*entry.Entry) bool) {
+	c.walk(func(e *entry.Entry) bool {
+		e = c.findValueOf(e)
 		return e == nil || yield(e)
 	})
 }
@@ -85,7 +88,7 @@ func (c *Cache[K, V]) entries(yield func(*entry) bool) {
 // It does not count as a use of the entries.
 func (c *Cache[K, V]) All() iter.Seq2[K, V] {
 	return func(yield func(K, V) bool) {
-		c.entries(func(e *entry) bool { return yield(c.item(e).key, c.valueOf(e)) })
+		c.core.values(func(e *entry.Entry) bool { return yield(c.keyOf(e), c.valueOf(e)) })
 	}
 }
 
@@ -93,18 +96,23 @@ func (c *Cache[K, V]) All() iter.Seq2[K, V] {
 // Start with cursor 0 and stop when next is 0 again; a page before that may be empty.
 // A whole scan returns each key that is present throughout exactly once.
 func (c *Cache[K, V]) Scan(cursor uint64, count int) (keys []K, next uint64) {
+	next = c.core.scan(cursor, count, func(e *entry.Entry) { keys = append(keys, c.keyOf(e)) })
+	return keys, next
+}
+
+func (c *core) scan(cursor uint64, count int, visit func(*entry.Entry)) (next uint64) {
 	if count <= 0 {
 		count = defaultScanCount
 	}
-	var buffer [2 * walkBatch]*entry
-	batch, cursor := c.dict.steps(cursor, count, min(count, math.MaxInt/stepsPerKey)*stepsPerKey, buffer[:0])
+	var buffer [2 * walkBatch]*entry.Entry
+	batch, next := c.dict.steps(cursor, count, min(count, math.MaxInt/stepsPerKey)*stepsPerKey, buffer[:0])
 	for _, e := range batch {
-		if e = c.live(e); e.present() {
-			keys = append(keys, c.item(e).key)
+		if live := c.liveValue(e); live != nil {
+			visit(live)
 		}
 	}
-	if cursor >= endOfWalk {
-		return keys, 0
+	if next >= endOfWalk {
+		return 0
 	}
-	return keys, cursor
+	return next
 }

@@ -9,6 +9,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"math"
 	"reflect"
 	"time"
 
@@ -16,6 +17,7 @@ import (
 
 	"github.com/ember/ember/internal/clock"
 	"github.com/ember/ember/internal/codec"
+	"github.com/ember/ember/internal/entry"
 	"github.com/ember/ember/internal/snapfile"
 )
 
@@ -26,59 +28,100 @@ import (
 // Keys and values go through [DefaultCodec], or [WithKeyCodec] and [WithCodec]. Each value is
 // read under a [Lease] but no lock, and must not be modified meanwhile.
 // After an error, what was written reads as truncated.
-func (c *Cache[K, V]) Save(w io.Writer) error {
-	cfg := c.config.Load()
-	keys, values, err := snapshotCodecs[K, V](cfg)
+func (c *Cache[K, V]) Save(w io.Writer) error { return c.core.save(w) }
+
+// SaveFile is [Cache.Save] to a file with mode 0600, which replaces the one at path all at once.
+// An error or a crash leaves the previous file whole. It needs to write to path's directory.
+func (c *Cache[K, V]) SaveFile(path string) error { return c.core.saveFile(path) }
+
+func (c *core) saveFile(path string) error { return wrap(path, snapfile.ReplaceFile(path, c.save)) }
+
+// wrap puts context before err, unless that is nil.
+func wrap(context string, err error) error {
 	if err != nil {
+		return fmt.Errorf("%s: %w", context, err)
+	}
+	return nil
+}
+
+type saver struct {
+	cache  *core
+	codec  *entryCodec
+	out    *snapfile.Writer
+	start  int64
+	record snapfile.Record // reused
+}
+
+func (c *core) save(w io.Writer) (err error) {
+	cfg, s := c.config.Load(), saver{cache: c}
+	if s.codec, err = c.openCodec(cfg); err != nil {
 		return err
 	}
-	start := c.clock.Now()
+	s.start = c.clock.Now()
 	header := snapfile.Header{
-		SavedAt: c.clock.Moment().Time(start), Schema: cfg.schema,
-		Key: keys.Type, Value: values.Type, Entries: uint64(c.Len()),
+		SavedAt: c.clock.Moment().Time(s.start), Schema: cfg.schema,
+		Key: s.codec.key, Value: s.codec.value, Entries: uint64(c.len()),
 	}
-	if cfg.measures || !c.meter.needed() {
-		header.Bytes = uint64(c.budget.bytes.Load())
+	if cfg.needs.measures || !c.meter.sizesVary() {
+		header.Bytes = uint64(c.budget.Bytes())
 	}
-	out, err := snapfile.NewWriter(w, header)
-	if err != nil {
+	if s.out, err = snapfile.NewWriter(w, header); err != nil {
 		return err
 	}
-	var saved snapfile.Record
-	references := func(found []*byte, key *K, value *V) []*byte {
-		return values.appendReferences(keys.appendReferences(found, key), value)
-	}
-	err = c.eachRecord(references, func(r *record[K, V]) (err error) {
-		if saved.Key, err = keys.encode(saved.Key, r.key); err != nil {
-			return fmt.Errorf("ember: saving a key: %w", err)
-		}
-		if saved.Value, err = values.encode(saved.Value, r.value); err != nil {
-			return fmt.Errorf("ember: saving a value: %w", err)
-		}
-		saved.Deadline, saved.Limit, saved.RefreshAt = offset(r.deadline, start), offset(r.life.limit, start), offset(r.refreshAt, start)
-		saved.Idle, saved.Stated, saved.Size, saved.Tags, saved.Uses, saved.Age = r.life.idle, r.stated, r.size, r.tags, r.uses, r.age
-		return out.Add(&saved)
-	})
-	if err != nil {
+	if err := s.addAll(); err != nil {
 		return err
 	}
 	if c.config.Load().closed {
 		return ErrClosed // Close emptied the cache under the walk, and what is left must not pass for all of it
 	}
-	return out.Finish()
+	return s.out.Finish()
 }
 
-// SaveFile is [Cache.Save] to a file with mode 0600, which replaces the one at path all at once.
-// An error or a crash leaves the previous file whole. It needs to write to path's directory.
-func (c *Cache[K, V]) SaveFile(path string) error {
-	return inFile(path, snapfile.ReplaceFile(path, c.Save))
-}
-
-func inFile(path string, err error) error {
-	if err != nil {
-		return fmt.Errorf("%s: %w", path, err)
+// addAll adds every live entry. Resizing is avoided meanwhile.
+func (s *saver) addAll() error {
+	c := s.cache
+	c.snapshots.Add(1)
+	defer c.snapshots.Add(-1)
+	var referred []*byte
+	var batch []*entry.Entry
+	for cursor := uint64(0); cursor < endOfWalk; {
+		batch, cursor = c.dict.steps(cursor, walkBatch, math.MaxInt, batch[:0])
+		if !c.listening { // a listener may have unmapped a value that is not leased
+			referred = s.codec.appendReferences(referred[:0], batch)
+			codec.Prefetch(referred)
+		}
+		now := c.nowIfExpiring()
+		for _, e := range batch {
+			if c.gone(e, now) {
+				e = c.live(e)
+			}
+			if err := s.add(e); err != nil {
+				return err
+			}
+		}
 	}
 	return nil
+}
+
+// add adds e, or what has replaced it, if that holds a value. e may be nil.
+// A lease keeps the listener from closing or reusing the value meanwhile.
+func (s *saver) add(e *entry.Entry) error {
+	c, r := s.cache, &s.record
+	e, lease := c.leaseLatest(e)
+	if e == nil {
+		return nil
+	}
+	defer lease.release()
+	life, u := e.Lifetime(), c.usageOf(e, c.config.Load())
+	r.Deadline, r.Limit, r.RefreshAt = offset(e.Deadline(c.clock), s.start), offset(life.SteadyLimit(c.clock), s.start), offset(e.StaleAt(), s.start)
+	r.Idle, r.Stated, r.Size, r.Tags, r.Uses, r.Age = life.Idle, e.Is(entry.Stated), 0, e.Tags().Names(), u.uses, u.age
+	if r.Stated {
+		r.Size = max(c.sizeOfStored(e).bytes-c.sizeOfKey(e).Bytes, 0)
+	}
+	if err := s.codec.encode(e, r); err != nil {
+		return err
+	}
+	return s.out.Add(r)
 }
 
 // offset turns a clock reading into a snapshot's time, and clockReading turns it back.
@@ -96,57 +139,112 @@ func clockReading(offset time.Duration, savedAt int64) int64 {
 	return clock.Add(savedAt, offset)
 }
 
-// A snapshotCodec is the codec of keys or of values, with what a snapshot's header says of it.
-type snapshotCodec[T any] struct {
+// An entryCodec turns the keys and values of one cache into bytes and back.
+type entryCodec struct {
+	key, value       snapfile.Type
+	appendReferences func([]*byte, []*entry.Entry) []*byte // for codec.Prefetch
+	encode           func(*entry.Entry, *snapfile.Record) error
+	decodeKey        func([]byte) (holder *entry.Entry, err error) // it always returns the same holder
+	decodeValue      func(holder *entry.Entry, data []byte) error
+}
+
+// openCodec is the first step of a save or restore, so that a cache that does neither compiles no codec.
+func (c *core) openCodec(cfg *config) (*entryCodec, error) {
+	if cfg.closed {
+		return nil, ErrClosed
+	}
+	return c.typed.snapshotCodec(cfg)
+}
+
+func (c *Cache[K, V]) snapshotCodec(cfg *config) (*entryCodec, error) {
+	keys, keysErr := chooseCodec[K](cfg.keyCodec, true)
+	values, valuesErr := chooseCodec[V](cfg.valueCodec, false)
+	holder := entry.NewHolder[K, V]()
+	return &entryCodec{
+		key: keys.Type, value: values.Type,
+		appendReferences: func(found []*byte, entries []*entry.Entry) []*byte {
+			for _, e := range entries {
+				found = values.appendReferences(keys.appendReferences(found, entry.BorrowKey[K](&c.core.layout, e)), c.valueOf(e))
+			}
+			return found
+		},
+		encode: func(e *entry.Entry, r *snapfile.Record) (err error) {
+			if r.Key, err = keys.encode(r.Key, entry.BorrowKey[K](&c.core.layout, e)); err != nil {
+				return wrap("ember: saving a key", err)
+			}
+			r.Value, err = values.encode(r.Value, c.valueOf(e))
+			return wrap("ember: saving a value", err)
+		},
+		decodeKey: func(data []byte) (*entry.Entry, error) {
+			key, err := keys.decode(data)
+			if err == nil && !c.hasher.Findable(key) {
+				err = ErrInvalidKey
+			}
+			entry.Hold[K, V](holder, c.hasher.Hash(key), key)
+			return holder, err
+		},
+		decodeValue: func(holder *entry.Entry, data []byte) (err error) {
+			*entry.ValueOf[V](holder), err = values.decode(data)
+			return err
+		},
+	}, errors.Join(keysErr, valuesErr)
+}
+
+// A partCodec is the codec of keys or of values, with what a snapshot's header says of it.
+type partCodec[T any] struct {
 	snapfile.Type
 	codec    Codec[T]
 	compiled *codec.Codec[T] // nil for a custom codec
 }
 
-// snapshotCodecs is the first step of a save or restore, so that a cache that does neither compiles nothing.
-func snapshotCodecs[K comparable, V any](cfg *config) (snapshotCodec[K], snapshotCodec[V], error) {
-	if cfg.closed {
-		return snapshotCodec[K]{}, snapshotCodec[V]{}, ErrClosed
-	}
-	keys, keysErr := chooseCodec(cfg.keyCodec, codec.ForKey[K])
-	values, valuesErr := chooseCodec(cfg.valueCodec, codec.For[V])
-	return keys, values, errors.Join(keysErr, valuesErr)
-}
-
-func chooseCodec[T any](option any, compile func() (*codec.Codec[T], error)) (snapshotCodec[T], error) {
-	name := reflect.TypeFor[T]().String()
+func chooseCodec[T any](option any, forKeys bool) (p *partCodec[T], err error) {
+	p = &partCodec[T]{Type: snapfile.Type{Name: reflect.TypeFor[T]().String()}}
 	_, isDefault := option.(*codec.Codec[T])
 	if custom, ok := option.(Codec[T]); ok && !isDefault {
-		name = fmt.Sprintf("%s encoded by %T", name, custom)
-		return snapshotCodec[T]{snapfile.Type{Fingerprint: xxhash.Sum64String(name), Name: name}, custom, nil}, nil
+		p.codec = custom
+		return p, describeCustom(&p.Type, option)
 	}
-	compiled, err := compile()
-	if err != nil {
-		return snapshotCodec[T]{}, err
+	if forKeys {
+		p.compiled, err = codec.ForKey[T]()
+	} else {
+		p.compiled, err = codec.For[T]()
 	}
-	return snapshotCodec[T]{snapfile.Type{Fingerprint: compiled.Fingerprint(), Name: name}, compiled, compiled}, nil
+	if err == nil {
+		p.codec, p.Fingerprint = p.compiled, p.compiled.Fingerprint()
+	}
+	return p, err
 }
 
-func (s *snapshotCodec[T]) appendReferences(found []*byte, v *T) []*byte {
-	if s.compiled == nil {
+// describeCustom makes t stand for its type as a custom codec encodes it, and asks the codec whether it can.
+func describeCustom(t *snapfile.Type, custom any) error {
+	t.Name = fmt.Sprintf("%s encoded by %T", t.Name, custom)
+	t.Fingerprint = xxhash.Sum64String(t.Name)
+	if checker, ok := custom.(codec.Checker); ok {
+		return checker.CheckType()
+	}
+	return nil
+}
+
+func (p *partCodec[T]) appendReferences(found []*byte, v T) []*byte {
+	if p.compiled == nil {
 		return found
 	}
-	return s.compiled.AppendReferences(found, v)
+	return p.compiled.AppendReferences(found, &v)
 }
 
 // encode overwrites buf with v's encoding. Buffers are reused, so here and in decode a custom codec
 // is not trusted to keep them apart from values: the mistake is easy, and would change values silently.
-func (s *snapshotCodec[T]) encode(buf []byte, v T) ([]byte, error) {
-	data, err := s.codec.Append(buf[:0], v)
-	if s.compiled == nil {
+func (p *partCodec[T]) encode(buf []byte, v T) ([]byte, error) {
+	data, err := p.codec.Append(buf[:0], v)
+	if p.compiled == nil {
 		data = append(buf[:0], data...)
 	}
 	return data, err
 }
 
-func (s *snapshotCodec[T]) decode(data []byte) (T, error) {
-	if s.compiled == nil {
+func (p *partCodec[T]) decode(data []byte) (T, error) {
+	if p.compiled == nil {
 		data = bytes.Clone(data)
 	}
-	return s.codec.Decode(data)
+	return p.codec.Decode(data)
 }

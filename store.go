@@ -1,14 +1,71 @@
 package ember
 
-// Every write of an entry goes through store, or its shortcut (shortcut.go), in three steps:
+// Every new entry is published by store, in four steps:
 //
-//  1. With no lock, look at the key, build the new entry and measure it. See build.go.
-//  2. Reserve room for it, evicting with a hand if need be.
-//  3. Under the shard's lock, publish it if the key and the configuration are as they were. See commit.go.
+//  1. plan looks at what the key holds, and decides the new entry's times, tags and shape.
+//  2. The typed layer allocates the entry, and fill measures it. The caller's code may run in these two steps.
+//  3. reserve gets room for it, evicting if need be (room.go).
+//  4. publish puts it in the dict, under the shard's lock, if the key and the configuration are as they were.
 //
-// Then spare room is released and removed values are reported. If step 3 found a change, the write starts again.
+// Then spare room is released and removed values are reported. If step 4 found a change, the write
+// starts again with a copy of the entry, and does not measure it again.
 
-import "fmt"
+import (
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/ember/ember/internal/budget"
+	"github.com/ember/ember/internal/clock"
+	"github.com/ember/ember/internal/entry"
+	"github.com/ember/ember/internal/table"
+	"github.com/ember/ember/internal/tags"
+)
+
+// An operation collects what one call gains and owes while it holds locks.
+type operation struct {
+	cfg          *config
+	now          int64        // clock.Past until read, and then nothing looks expired
+	credit       budget.Room  // reserved from the budget, and not used by any entry
+	replacing    *entry.Entry // it must not be evicted
+	deleteLazily bool         // this call's own deletions are a lazy path
+	reclaiming   bool         // it works off a lowered limit
+	first        notice       // most calls have at most one notice, and allocate nothing for it
+	more         []notice
+}
+
+func (c *core) begin() operation {
+	cfg := c.config.Load()
+	return operation{cfg: cfg, now: clock.Past, deleteLazily: cfg.lazyFree.UserDel}
+}
+
+func (c *core) readClock(o *operation) int64 {
+	if o.now == clock.Past {
+		o.now = c.clock.Now()
+	}
+	return o.now
+}
+
+// readClockIfNeeded prepares o to judge entries that it has not seen yet.
+func (c *core) readClockIfNeeded(o *operation) {
+	if c.expiring.Load() || o.cfg.format == frequencyField {
+		c.readClock(o)
+	}
+}
+
+// releaseCredit returns o's credit to the budget.
+func (c *core) releaseCredit(o *operation) {
+	c.budget.Release(o.credit)
+	o.credit = budget.Room{}
+}
+
+// finish ends o, after its locks are released.
+func (c *core) finish(o *operation) {
+	c.releaseCredit(o)
+	if o.first.entry != nil {
+		c.deliver(o)
+	}
+}
 
 // A requirement is what a write expects of its key.
 type requirement uint8
@@ -20,48 +77,47 @@ const (
 	unchanged // the key's live version is write.seen
 )
 
-// A writeMode says how much of the old entry a write keeps. Each keeps what those before it do.
-type writeMode uint8
-
-const (
-	setting     writeMode = iota // its eviction field, with one more use
-	updating                     // its lifetime and tags, unless the terms give others
-	retiming                     // its value, which therefore does not leave
-	remeasuring                  // everything: the write cannot be observed
-)
-
-type write[K comparable, V any] struct {
-	key      K
-	value    V
-	hash     uint32
-	requires requirement
-	mode     writeMode
-	absent   bool // it caches an ErrNotFound
-	seen     version[V]
-	terms    terms
-	flight   *flight[K, V] // the load that made the value, if any
-	restored *record[K, V] // the snapshot record that it comes from, if any
-
-	weighed *entry // from an earlier attempt, so that a value is measured once
-	expired bool   // a result: the deadline had passed, so the key reads as missing
+// A guard has a say in a write, under the shard's lock.
+type guard interface {
+	// allows is asked last, when the entry's tags are attached and it is about to be published.
+	allows(s *shard, e *entry.Entry) bool
+	published(e *entry.Entry)
 }
 
-// rewrite returns a write of e's own value, which holds only if e is unchanged.
-func (c *Cache[K, V]) rewrite(e *entry, mode writeMode) write[K, V] {
-	seen := c.versionOf(e)
-	return write[K, V]{key: c.item(e).key, value: seen.value, hash: e.hash, requires: unchanged, seen: seen, mode: mode}
-}
+// A write is one request to store an entry. The zero value of each of the caller's fields is what Set wants.
+type write struct {
+	// The caller sets these.
+	hash            uint32
+	requires        requirement
+	keepsOptions    bool // the old entry's lifetime and tags stay, except for what the options give
+	keepsValue      bool // the value is the old entry's, so it does not leave, and keeps its size and age
+	unobserved      bool // it is no use of the key, ends no load, and keeps even a sliding deadline
+	absent          bool // it caches an ErrNotFound
+	optional        bool // it only offers a value, so it removes none if its own has expired
+	freeRoomOnly    bool // it evicts nothing, and is no use of a key that it finds
+	evictsIfRefused bool // if the value can never be stored, the old one is evicted
+	hasTimes        bool // deadline and staleAt are given
+	hasField        bool // field is given, or was chosen by an earlier attempt
+	field           uint32
+	seen            version
+	options         writeOptions
+	guard           guard     // may be nil
+	postponed       *[]notice // where notices wait, if the caller delivers them itself
 
-func (w *write[K, V]) allows(old *entry) bool {
-	switch w.requires {
-	case absence:
-		return old == nil
-	case presence:
-		return old != nil
-	case unchanged:
-		return old == w.seen.entry
-	}
-	return true
+	// What the dict holds for the key, live or not. The caller looks it up for the first attempt.
+	stored *entry.Entry
+	at     table.Place
+
+	// plan sets these.
+	op                operation
+	old               *entry.Entry // stored, if that holds a live value
+	shape             entry.Shape
+	life              entry.Lifetime
+	deadline, staleAt int64
+	tags              []string
+
+	size    entrySize
+	expired bool // a result: the deadline had passed, so the key reads as missing
 }
 
 type outcome uint8
@@ -69,122 +125,411 @@ type outcome uint8
 const (
 	conflicted outcome = iota
 	declined
-	committed
+	published
 )
 
-// store carries out w, and reports whether its requirement was met.
-func (c *Cache[K, V]) store(w *write[K, V]) (bool, error) {
-	for {
-		o := c.begin()
-		result, err := c.attempt(w, &o)
-		if w.flight != nil {
-			w.flight.load.postpone(&o)
-		}
-		c.finish(&o)
-		if result != conflicted || err != nil {
-			return result == committed, err
-		}
+// prepare checks a write that comes straight from the caller, and plans it.
+func (c *core) prepare(w *write, opts []SetOption, validKey bool) (ok bool, err error) {
+	if len(opts) != 0 {
+		err = w.options.add(opts, c.clock)
 	}
-}
-
-func (c *Cache[K, V]) attempt(w *write[K, V], o *operation) (outcome, error) {
-	if o.cfg.closed {
-		return declined, ErrClosed
+	if err == nil && !validKey && !c.config.Load().closed {
+		err = ErrInvalidKey
 	}
-	// stored is what the dict holds for the key, and old is that if it is a live value.
-	stored := c.find(w.hash, w.key)
-	old := stored
-	if stored == nil {
-		if !c.hasher.Findable(w.key) {
-			return declined, ErrInvalidKey
-		}
-	} else if stored.has(flagDeadline) && (c.isGone(stored, o) || !stored.present()) {
-		if old = nil; stored.present() && (!c.reap(stored, o) || c.find(w.hash, w.key) != stored) {
-			return conflicted, nil // only under passive expiry does an entry that is gone stay to be replaced
-		}
-	}
-	if !w.allows(old) {
-		if w.requires == absence && w.restored == nil {
-			c.touch(old) // as a refused SET NX does
-		}
-		return declined, nil
-	}
-
-	e, tags, err := c.build(w, old, o)
 	if err != nil {
-		return declined, err
+		return false, c.countRefusal(err)
 	}
-	if w.expired = e.deadline() <= o.now; w.expired && !o.cfg.passiveExpiry {
-		if old != nil && old.gone(o.now) {
-			return conflicted, nil // e inherited the deadline of an entry that a reader just saw expire
+	return c.plan(w)
+}
+
+// plan is step 1. It reports false if the write's requirement is not met.
+func (c *core) plan(w *write) (bool, error) {
+	o := &w.op
+	*o = c.begin()
+	if o.cfg.closed {
+		return false, ErrClosed
+	}
+	w.old = w.stored
+	if w.stored != nil && w.stored.Has(entry.HasDeadline) && !c.checkStored(w) {
+		c.endAttempt(w)
+		w.stored, w.at = c.findKeyOf(w.stored)
+		return c.plan(w)
+	}
+	if w.requires != anything && !w.requirementHolds() {
+		if w.requires == absence && !w.freeRoomOnly {
+			c.touch(w.old) // as a refused SET NX does
 		}
-		return c.commitExpired(w, stored, e, o), nil
+		return false, nil
 	}
-	cost := c.cost(e)
-	need := room{1, cost + tagsCost(tags, old.tags())}
-	if need.bytes > o.cfg.maxMemory-smallestTableCost && (w.mode < retiming || cost > c.cost(old)) {
-		return declined, fmt.Errorf("%w (it needs %d bytes of %d)", ErrTooLarge, need.bytes+smallestTableCost, o.cfg.maxMemory)
+
+	w.tags = w.options.tags
+	if w.keepsOptions && !w.options.tagged {
+		w.tags = w.old.Tags().Names()
 	}
-	if stored != nil {
-		need = room{0, need.bytes - c.cost(stored)}
+	if w.keepsValue {
+		w.size = c.sizeOfStored(w.old)
 	}
-	if c.dict.tableFor(w.hash) == nil {
-		need.bytes += smallestTableCost
+	c.planTimes(w)
+	shape := o.cfg.needs.shape | w.life.Shape() | w.size.shape()
+	if w.options.stated {
+		shape |= entry.HasSize
 	}
-	o.replacing, o.unobserved = stored, w.mode == remeasuring
+	if w.staleAt != clock.Never {
+		shape |= entry.HasRefresh
+	}
+	if len(w.tags) != 0 || w.absent {
+		shape |= entry.HasExtras
+	}
+	w.shape = shape.Complete()
+	return true, nil
+}
+
+// checkStored clears w.old unless it holds a live value. It removes an entry that is gone, and then
+// reports false, since the key must be looked up again. Only under passive expiry does one stay to be replaced.
+func (c *core) checkStored(w *write) bool {
+	stored, o := w.stored, &w.op
+	if stored.Timed() {
+		c.readClock(o)
+	}
+	if !stored.Present() {
+		w.old = nil
+	} else if c.gone(stored, o.now) {
+		w.old = nil
+		return c.reap(stored, o) && c.dict.holds(stored)
+	}
+	return true
+}
+
+func (w *write) requirementHolds() bool {
+	switch w.requires {
+	case absence:
+		return w.old == nil
+	case presence:
+		return w.old != nil
+	}
+	return w.old == w.seen.entry
+}
+
+// planTimes sets w's lifetime, its deadline, and when its value turns stale.
+func (c *core) planTimes(w *write) {
+	o := &w.op
+	w.life = c.lifetimeFor(w)
+	if w.life != entry.Endless {
+		c.readClock(o)
+	}
+	if w.hasTimes {
+		return
+	}
+	w.deadline, w.staleAt = w.life.SteadyDeadline(o.now), clock.Never
+	if w.unobserved {
+		w.deadline = w.old.SteadyDeadline()
+	}
 	switch {
-	case w.restored != nil:
-		c.keepTime(o.cfg)
-		e.meta = o.cfg.withField(e.meta, c.restoredField(w.restored, o))
-		if !c.budget.cover(o.cfg, need, &o.credit) {
-			return declined, ErrOutOfMemory
-		}
-	case old == nil && !c.reserveNew(e, need, o), old != nil && !c.reserveReplacement(e, old, need, o):
-		c.settle(o)
-		return conflicted, c.confirmFull(o.cfg, need, w, stored)
+	case w.keepsValue:
+		w.staleAt = w.old.StaleAt()
+	case w.absent:
+	case w.options.refreshAfter > 0:
+		w.staleAt = clock.Add(c.readClock(o), w.options.refreshAfter)
+	case o.cfg.refreshAfter > 0:
+		w.staleAt = clock.Add(c.readClock(o), o.cfg.refreshAfter)
 	}
-	return c.commit(w, stored, old, e, tags, o), nil
 }
 
-// reserveNew gives o credit for need, and e the field of a new key. It reports false if there is no room to be had.
-func (c *core) reserveNew(e *entry, need room, o *operation) bool {
-	// The clock comes first: should it panic, no credit is held.
-	c.keepTime(o.cfg)
+func (c *core) lifetimeFor(w *write) entry.Lifetime {
+	given, cfg := &w.options, w.op.cfg
+	life, ttl := entry.Lifetime{Limit: clock.Never, Idle: cfg.idle}, cfg.ttl
+	if w.old != nil && (w.keepsOptions || given.expiry == keepTTLOption) {
+		life, ttl = w.old.Lifetime(), 0
+	}
+	switch given.expiry {
+	case exactLifetime:
+		return given.life
+	case ttlOption:
+		ttl = time.Duration(given.life.Limit)
+	case expireAtOption:
+		life.Limit, life.Wall, ttl = given.life.Limit, true, 0
+	case noTTLOption:
+		life, ttl = entry.Endless, 0
+	}
+	if given.life.Idle > 0 {
+		life.Idle = given.life.Idle
+	}
+	if ttl > 0 {
+		if cfg.jitter > 0 {
+			ttl = max(ttl-time.Duration(cfg.jitter*c.randomFraction(cfg)*float64(ttl)), 1)
+		}
+		life.Limit, life.Wall = clock.Add(c.readClock(&w.op), ttl), false
+	}
+	return life
+}
+
+// storeCopy carries out w with the key and value of another entry, and reports whether it did.
+func (c *core) storeCopy(w *write, from *entry.Entry) (bool, error) {
+	w.hash = from.Hash()
+	w.stored, w.at = c.findKeyOf(from)
+	if ok, err := c.plan(w); !ok {
+		return false, err
+	}
+	return c.store(w, c.typed.copyEntry(w.shape, from))
+}
+
+// store carries out the planned w with e, a new entry of its shape, and reports whether it did.
+func (c *core) store(w *write, e *entry.Entry) (bool, error) {
+	for {
+		result, err := declined, error(nil)
+		if e, err = c.fill(w, e); err == nil {
+			result, err = c.attempt(w, e)
+		}
+		if err != nil {
+			c.refuse(w, e, err)
+		}
+		c.endAttempt(w)
+		if result != conflicted || err != nil {
+			return result == published, err
+		}
+		w.stored, w.at = c.findKeyOf(e)
+		if ok, err := c.plan(w); !ok {
+			return false, err
+		}
+		e = c.typed.copyEntry(w.shape, e)
+	}
+}
+
+func (c *core) endAttempt(w *write) {
+	if w.postponed != nil {
+		*w.postponed = w.op.takeNotices(*w.postponed)
+	}
+	c.finish(&w.op)
+}
+
+// fill is step 2. It returns e with its optional parts filled in, or a copy if measuring shows that it needs more of them.
+func (c *core) fill(w *write, e *entry.Entry) (*entry.Entry, error) {
+	if w.keepsValue {
+		w.seen.word = c.layout.Word(e) // the value that was copied is the one that must still be there
+	}
+	if c.listening || w.shape&entry.HasSize != 0 {
+		if err := c.measure(w, e); err != nil {
+			return e, err
+		}
+		if shape := (w.shape | w.size.shape()).Complete(); shape != w.shape {
+			w.shape, e = shape, c.typed.copyEntry(shape, e)
+		}
+	}
+	if w.shape&entry.HasDeadline != 0 {
+		e.InitLifetime(w.life, w.deadline)
+	}
+	if w.shape&entry.HasRefresh != 0 {
+		e.InitStaleAt(w.staleAt)
+	}
+	if w.shape&entry.HasExtras != 0 {
+		e.InitExtras(len(w.tags), w.size.shares)
+	}
+	if w.shape&entry.HasSize != 0 {
+		e.InitSize(c.layout.OwnCost(e)+w.size.bytes, w.size.flags)
+	}
+	return e, nil
+}
+
+// attempt is steps 3 and 4.
+func (c *core) attempt(w *write, e *entry.Entry) (outcome, error) {
+	o, deadline := &w.op, clock.Never
+	if w.shape&entry.HasDeadline != 0 {
+		deadline = e.Deadline(c.clock)
+		w.expired = deadline <= o.now
+		if w.expired && !o.cfg.passiveExpiry {
+			return c.storeExpired(w, e), nil
+		}
+	}
+	cost := c.layout.Cost(e)
+	need := budget.Room{Entries: 1, Bytes: cost}
+	if w.shape&entry.HasExtras != 0 {
+		need.Bytes += tags.MostCost(w.tags, w.old.Tags()) + c.meter.Cost(w.size.shares, o.cfg.maxMemory)
+	}
+	// A value that is stored already may be above a lowered limit, and can still be given a deadline.
+	if (need.Bytes > o.cfg.maxMemory-smallestTableCost || cost > o.cfg.maxEntrySize) && !w.fitsAlready(c, cost) {
+		return declined, o.cfg.tooLarge(cost, need.Bytes+smallestTableCost)
+	}
+	if w.stored != nil {
+		need = budget.Room{Bytes: need.Bytes - c.layout.Cost(w.stored)}
+	} else if c.dict.tableFor(w.hash) == nil {
+		need.Bytes += smallestTableCost
+	}
+	o.replacing = w.stored
+	if !c.reserve(w, e, need) {
+		c.releaseCredit(o)
+		return conflicted, c.confirmFull(w, e, need)
+	}
+	return c.publish(w, e, cost, deadline), nil
+}
+
+func (w *write) fitsAlready(c *core, cost int64) bool {
+	return w.keepsValue && (cost <= c.layout.Cost(w.old) || !w.unobserved && cost <= w.op.cfg.maxMemory-smallestTableCost)
+}
+
+func (cfg *config) tooLarge(cost, need int64) error {
+	if cost > cfg.maxEntrySize {
+		return fmt.Errorf("%w (it takes %d bytes, and WithMaxEntrySize allows %d)", ErrTooLarge, cost, cfg.maxEntrySize)
+	}
+	return fmt.Errorf("%w (it needs %d bytes of %d)", ErrTooLarge, need, cfg.maxMemory)
+}
+
+// recheck returns published if nothing that w relied on has changed, given what its key holds now. The lock is held.
+func (c *core) recheck(w *write, current *entry.Entry) outcome {
+	if w.requires == unchanged && w.seen.entry != nil && !c.isVersion(current, &w.seen) {
+		return declined
+	}
+	if cfg := c.config.Load(); current != w.stored || cfg != w.op.cfg && !cfg.admitsAs(w.op.cfg) {
+		return conflicted
+	}
+	// A reader may have seen the old entry expire since, and what a reader saw go must not come back.
+	if w.old != nil && w.old.Has(entry.HasDeadline) && c.gone(w.old, w.op.now) {
+		return conflicted
+	}
+	return published
+}
+
+// publish is step 4: it puts e, which has that cost and deadline, in the place of what its key holds.
+func (c *core) publish(w *write, e *entry.Entry, cost, deadline int64) outcome {
+	o, s, timed := &w.op, c.dict.shardOf(w.hash), deadline != clock.Never
+	if timed && !c.expiring.Load() {
+		c.expiring.Store(true)
+	}
+	s.mu.Lock()
+	t, current := c.dict.tableOf(s), w.stored
+	if current == nil || !w.at.Holds(current, t) {
+		current, w.at = t.Find(w.hash, c.hasKeyOf(e))
+	}
+	result := c.recheck(w, current)
+	if result == published && (t == nil || w.guard != nil || w.shape&entry.HasExtras != 0) {
+		result = c.attach(w, s, e, cost)
+		t = c.dict.tableOf(s)
+	}
+	if result != published {
+		s.mu.Unlock()
+		return result
+	}
+
+	if current == nil {
+		t.Add(e, deadline)
+	} else {
+		w.at.Replace(e, deadline)
+		c.retireReplaced(w, s, e)
+	}
+	s.charge(1, cost, timed, o)
+	if w.absent {
+		s.absences++
+		c.counts.absences.Add(1)
+	}
+	if s.flights != 0 && !w.unobserved {
+		c.endFlight(s, w.hash, c.hasKeyOf(e), o)
+	}
+	if w.guard != nil {
+		w.guard.published(e)
+	}
+	c.resizeOnWrite(s, t, o)
+	s.mu.Unlock()
+	if timed {
+		c.ticker.Wake()
+	}
+	return published
+}
+
+// attach gives an entry that is about to be published what few need: a table in an empty shard, its
+// shares and its tags. It then asks the guard. The lock is held.
+func (c *core) attach(w *write, s *shard, e *entry.Entry, cost int64) outcome {
+	o := &w.op
+	// Credit is short if the table was dropped, or a share's other holders left, after the write reserved its room.
+	spare := o.credit.Bytes - cost - tags.MostCost(w.tags, w.old.Tags())
+	if w.stored != nil {
+		spare += c.layout.Cost(w.stored)
+	}
+	if c.dict.tableOf(s) == nil {
+		if spare < smallestTableCost {
+			return conflicted
+		}
+		c.addFirstTable(s)
+		spare, o.credit.Bytes = spare-smallestTableCost, o.credit.Bytes-smallestTableCost
+		c.ticker.Wake() // to drop it again, should the guard refuse
+	}
+	shared, ok := c.meter.Attach(e.Shares(), o.cfg.maxMemory, spare)
+	if !ok {
+		return conflicted
+	}
+	o.credit.Bytes -= shared + c.tags.Attach(e.Tags(), w.tags, w.hash, w.old.Tags())
+	if w.guard != nil && !w.guard.allows(s, e) {
+		o.credit.Bytes += c.detach(e)
+		return declined
+	}
+	return published
+}
+
+// charge moves the room of one entry from o's credit to the shard, or back if both figures are negative.
+func (s *shard) charge(entries int, bytes int64, timed bool, o *operation) {
+	s.count += entries
+	s.bytes += bytes
+	o.credit.Entries -= int64(entries)
+	o.credit.Bytes -= bytes
+	if timed {
+		s.timed += entries
+	}
+}
+
+// retireReplaced retires the entry that e has replaced.
+func (c *core) retireReplaced(w *write, s *shard, e *entry.Entry) {
+	cause := Replaced
+	switch {
+	case w.old == nil && w.stored.Deadline(c.clock) <= w.op.now:
+		cause = Expired
+	case w.old != nil && c.listening && (w.keepsValue || !w.absent && c.sameObject(w.old, e)):
+		cause = unreported // the value stays, and so do its leases
+		if h := c.takeHold(s, w.old); h != nil {
+			h.attach(e)
+		}
+	case w.absent:
+		cause = Deleted
+	}
+	c.retire(s, w.stored, cause, &w.op)
+}
+
+// storeExpired ends a write whose entry, e, is already past its deadline: the key is deleted.
+func (c *core) storeExpired(w *write, e *entry.Entry) (result outcome) {
+	if w.optional {
+		return declined
+	}
+	o, isKey := &w.op, c.hasKeyOf(e)
+	o.deleteLazily = o.cfg.lazyFree.Expire
+	c.unlinkIf(w.hash, isKey, o, func(s *shard, current *entry.Entry) (Cause, bool) {
+		result = c.recheck(w, current)
+		if result != published {
+			return 0, false
+		}
+		c.endFlight(s, w.hash, isKey, o)
+		return c.causeOr(current, Deleted, o.now), true
+	})
+	// The write succeeded, so its value is the cache's to report.
+	if result == published && c.listening && !w.keepsValue && (!w.stored.Present() || !c.sameObject(w.stored, e)) {
+		o.notify(e, Expired)
+	}
+	return result
+}
+
+// refuse counts a write that failed with err. If its value can never be stored, it evicts the key's
+// old one, since many callers do not look at the error and would go on reading that.
+func (c *core) refuse(w *write, e *entry.Entry, err error) {
+	if w.freeRoomOnly || w.unobserved {
+		return
+	}
+	_ = c.countRefusal(err)
+	if !w.evictsIfRefused || !errors.Is(err, ErrTooLarge) && !errors.Is(err, ErrUnmeasurable) {
+		return
+	}
+	o, isKey := &w.op, c.hasKeyOf(e)
 	c.readClockIfNeeded(o)
-	h := c.takeHand(o.cfg)
-	fits := c.makeRoom(h, need, o)
-	if fits {
-		var field uint32
-		if o.cfg.policy == Adaptive {
-			field = h.learner.Admit(e.hash, c.recency.now())
-		} else {
-			field = c.newField(o.cfg, o.now)
+	c.unlinkIf(w.hash, isKey, o, func(s *shard, current *entry.Entry) (Cause, bool) {
+		if current.Present() && !o.cfg.policy.mayEvict(current) {
+			return 0, false
 		}
-		e.meta = o.cfg.withField(e.meta, field)
-		if h.inserts++; h.inserts >= h.insertBatch {
-			c.countInserts(h, o.cfg)
-		}
-	}
-	h.mu.Unlock()
-	return fits
-}
-
-// reserveReplacement is reserveNew for an entry that replaces a live one, and inherits its field.
-func (c *core) reserveReplacement(e, old *entry, need room, o *operation) bool {
-	cfg, meta := o.cfg, old.loadMeta()
-	field := cfg.field(meta)
-	if !o.unobserved && (!c.recency.isCurrent(meta) || cfg.policy.ignoresReads()) {
-		field = c.usedField(cfg, field, e.hash)
-	}
-	e.meta = cfg.withField(e.meta, field)
-	if need.bytes <= 0 {
-		return true
-	}
-	if c.readClockIfNeeded(o); c.budget.cover(cfg, need, &o.credit) {
-		return true
-	}
-	h := c.takeHand(cfg)
-	fits := c.makeRoom(h, need, o)
-	h.mu.Unlock()
-	return fits
+		c.endFlight(s, w.hash, isKey, o)
+		return c.causeOr(current, Evicted, o.now), true
+	})
 }

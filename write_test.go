@@ -96,7 +96,7 @@ func TestBadWriteOptionChangesNothing(t *testing.T) {
 
 func TestExpireAtInThePastDeletes(t *testing.T) {
 	writes := map[string]writingCall{"Set": (*intCache).Set, "Replace": replaceWrite, "Compute": computeWrite}
-	moments := map[string]func() time.Time{"now": time.Now, "the zero time": func() time.Time { return time.Time{} }}
+	moments := map[string]func() time.Time{"now": time.Now, "long ago": func() time.Time { return time.Time{}.Add(1) }}
 	bubblePairs(t, writes, moments, func(t *testing.T, write writingCall, moment func() time.Time) {
 		c, removed := openRecorded[string, int](t)
 		mustSet(t, c, "k", 1)

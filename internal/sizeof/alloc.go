@@ -56,6 +56,14 @@ func packed(size uintptr, hasPointers bool) int64 {
 	return Alloc(size, hasPointers)
 }
 
+// smallSizes is packed for the pointer-free objects that a walk does not mark.
+var smallSizes = func() (table [minTracked]uint8) {
+	for size := range table {
+		table[size] = uint8(packed(uintptr(size), false))
+	}
+	return table
+}()
+
 // roundUp finishes a sum of packed sizes: the last block of tiny objects is not full.
 func roundUp(bytes int64) int64 { return (bytes + classStep - 1) &^ (classStep - 1) }
 

@@ -1,13 +1,17 @@
 package sizeof
 
-import "testing"
+import (
+	"testing"
+	"unsafe"
+)
 
 func benchmarkHeap[T any](b *testing.B, name string, v T) {
-	sizer := For[T]()
+	m, key := meterOf[T](), 0
 	b.Run(name, func(b *testing.B) {
 		b.ReportAllocs()
 		for b.Loop() {
-			if _, err := sizer.Heap(&v); err != nil {
+			key++
+			if _, err := m.Measure(unsafe.Pointer(&key), unsafe.Pointer(&v), uint64(key)); err != nil {
 				b.Fatal(err)
 			}
 		}
@@ -20,9 +24,11 @@ func BenchmarkHeap(b *testing.B) {
 		Body        []byte
 		Quota       *quota
 	}
+	type user struct{ ID, Name, Email, City string }
 	benchmarkHeap(b, "string", text(24))
 	benchmarkHeap(b, "bytes", make([]byte, 100))
 	benchmarkHeap(b, "flat pointer", &quota{})
+	benchmarkHeap(b, "strings", &user{text(8), text(12), text(30), text(10)})
 	benchmarkHeap(b, "record", &record{text(12), text(30), make([]byte, 200), &quota{}})
 	benchmarkHeap(b, "nested", newAccount(10))
 	benchmarkHeap(b, "JSON", decodedJSON(10))

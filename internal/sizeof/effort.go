@@ -1,81 +1,54 @@
 package sizeof
 
-import "math"
+import "unsafe"
 
-// maxEffortDepth keeps a tally with a huge limit from following a cycle until the stack is full.
-const maxEffortDepth = 1024
+// Effort returns about how many allocations *value refers to, judging by the lengths of the slices
+// and maps that lie in the value itself. It reads nothing that a pointer leads to, so it is safe
+// whatever other goroutines do.
+func (m *Meter) Effort(value unsafe.Pointer) int { return m.planner.effort(m.value, address{value}) }
 
-// A tally counts allocations. It remembers nothing, so a shared object counts each time it is met;
-// the limit ends a cycle and bounds the work.
-type tally struct{ count, limit int }
-
-func (t *tally) over() bool { return t.count > t.limit || t.count == math.MaxInt }
-
-func (t *tally) add(n int) { t.count += min(n, math.MaxInt-t.count) }
-
-func (t *tally) scan(p *plan, a address, depth int) {
-	if depth > maxEffortDepth {
-		t.add(math.MaxInt)
-	}
-	for i := 0; i < len(p.steps) && !t.over(); i++ {
+func (c *planner) effort(p *plan, a address) (count int) {
+	for i := range p.steps {
 		s := &p.steps[i]
-		field := a.plus(s.offset)
-		switch s.kind {
+		switch field := a.plus(s.offset); s.kind {
 		case stepString:
-			t.add(min(len(*as[string](field)), 1))
+			count += min(len(*as[string](field)), 1)
 		case stepSlice:
-			if slice := as[sliceHeader](field); slice.cap > 0 {
-				t.add(1)
-				t.scanRun(run{s.target.elem, slice.data, slice.len}, depth)
+			slice := as[sliceHeader](field)
+			if count += int(min(slice.cap, 1)); !s.target.elem.flat() {
+				count += int(min(slice.len, maxEffort))
 			}
-		case stepPointer:
-			t.object(s.target, field.pointer(), depth)
 		case stepArray:
-			t.scanRun(run{s.target, field, s.count}, depth)
+			for j := range s.count {
+				count += c.effort(s.target, field.plus(j*s.target.size))
+			}
 		case stepMap:
-			t.add(mapLen(field.pointer()))
-		case stepAny, stepInterface, stepAtomicValue:
-			t.dynamic(field.dynamic(s.kind), depth)
-		case stepMethod, stepGuarded:
-			t.add(1)
+			count += min(peekMapLen(field.pointer()), maxEffort)
+		case stepAny, stepInterface:
+			count += c.dynamicEffort(field.dynamic(s.kind))
+		case stepPointer:
+			count += int(min(field.peekWord(), 1))
+		default:
+			count++
 		}
+		count = min(count, maxEffort)
 	}
+	return count
 }
 
-// scanRun counts each element that could refer to something as at least one, or a long run of
-// nils would take unbounded time.
-func (t *tally) scanRun(r run, depth int) {
-	if r.plan.flat() {
-		return
-	}
-	for i := uintptr(0); i < r.count && !t.over(); i++ {
-		before := t.count
-		if t.scan(r.plan, r.start.plus(i*r.plan.size), depth+1); t.count == before {
-			t.add(1)
-		}
-	}
-}
+// maxEffort keeps a sum of lengths from overflowing.
+const maxEffort = 1 << 20
 
-func (t *tally) object(p *plan, a address, depth int) {
-	if !a.isNil() {
-		t.add(1)
-		t.scan(p, a, depth+1)
-	}
-}
-
-func (t *tally) dynamic(v any, depth int) {
+// dynamicEffort looks into the box of a slice, which never changes.
+func (c *planner) dynamicEffort(v any) int {
 	if v == nil {
-		return
+		return 0
 	}
-	switch p, data := planOf(v), headerOf(v).data; {
-	case p.boxed:
-		t.object(p, data, depth)
-	case p.flat():
-	case p.steps[0].kind == stepPointer:
-		t.object(p.steps[0].target, data, depth)
-	case p.steps[0].kind == stepMap:
-		t.add(mapLen(data))
-	default:
-		t.add(1)
+	switch p, data := c.planOf(v), headerOf(v).data; {
+	case p.elem != nil:
+		return c.effort(p, data)
+	case p.mapping != nil:
+		return min(peekMapLen(data), maxEffort)
 	}
+	return 1
 }

@@ -3,12 +3,13 @@ package sizeof
 import (
 	"container/list"
 	"encoding/json"
-	"fmt"
+	"log/slog"
 	"math/big"
 	"reflect"
 	"runtime"
 	"strconv"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -40,13 +41,6 @@ func matchesHeap[T any](t *testing.T, name string, n int, build func(i int) T) {
 		}
 		assert.InEpsilon(t, grown, measured, 0.05, "heap %d, measured %d", grown, measured)
 	})
-}
-
-func heapOf[T any](t *testing.T, v T) int64 {
-	t.Helper()
-	size, err := For[T]().Heap(&v)
-	require.NoError(t, err)
-	return size
 }
 
 // text returns n bytes on the heap.
@@ -114,6 +108,16 @@ func TestHeapMatchesTheRuntime(t *testing.T) {
 		}
 		return l
 	})
+	matchesHeap(t, "slog groups", 2000, func(i int) slog.Attr {
+		return slog.GroupAttrs(text(16), slog.String(text(32), text(100+i%200)), slog.Group("empty"), slog.Any("tags", []string{text(48)}))
+	})
+	matchesHeap(t, "sync.Map", 200, func(i int) *sync.Map {
+		m := new(sync.Map)
+		for j := range 20 + i {
+			m.Store(text(16+j), make([]byte, 200))
+		}
+		return m
+	})
 	if !raceEnabled { // the race detector gives each tiny object a block
 		matchesHeap(t, "tiny strings", 1000, func(int) []string {
 			numbers := make([]string, 50)
@@ -136,11 +140,27 @@ func TestAllocMatchesTheRuntime(t *testing.T) {
 	assert.Zero(t, Alloc(0, false))
 }
 
-func TestMapEstimateMatchesTheTables(t *testing.T) {
-	require.True(t, mapsAreMirrored, "this Go release lays maps out differently; update mapHeader and mapTable")
-	plan := planFor(reflect.TypeFor[map[int]int]()).mapping
-	for _, n := range []int{0, 1, 8, 9, 14, 15, 28, 29, 896, 897, 1300, 5000} {
-		m := filled(map[int]int{}, n, intPair)
-		assert.Equal(t, plan.slotBytes(as[mapHeader](addressOf(&m).pointer())), plan.estimateSlotBytes(n), fmt.Sprint(n, " entries"))
+func TestTheRuntimeIsKnown(t *testing.T) {
+	assert.True(t, mapsAreReadable, "this Go release lays maps out differently; see maplayout.go")
+	assert.True(t, pinningTells, "this Go release's Pinner differs; see heap.go")
+}
+
+// iteratedBytes measures a map as it would be in a runtime whose maps are not known.
+func iteratedBytes(t *testing.T, m any) int64 {
+	meter := NewMeter(reflect.TypeFor[int](), reflect.TypeFor[any](), []reflect.Type{reflect.TypeFor[testing.T]()}, nil)
+	meter.planner.planOf(m).mapping.readable = false // the shared type has given the meter its own plans
+	return measure(t, meter, 0, m).Bytes
+}
+
+func TestMapsMeasureTheSameByIteration(t *testing.T) {
+	for _, n := range []int{0, 1, 8, 9, 14, 15, 28, 29, 896, 1300, 5000} {
+		for _, m := range []any{
+			filled(map[int]int{}, n, intPair),
+			filled(map[int64]bool{}, n, func(i int) (int64, bool) { return int64(i), true }),
+			filled(map[string]*quota{}, n, func(i int) (string, *quota) { return strconv.Itoa(1e6 + i), new(quota) }),
+			filled(map[[20]int64][20]string{}, n, func(i int) ([20]int64, [20]string) { return [20]int64{int64(i)}, [20]string{19: text(16)} }),
+		} {
+			assert.Equal(t, heapOf(t, m), iteratedBytes(t, m), "%T of %d", m, n)
+		}
 	}
 }

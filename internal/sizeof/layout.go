@@ -1,7 +1,7 @@
 package sizeof
 
-// This file holds all of the package's unsafe code: reading a value at an address, and what that
-// assumes about slices, interfaces, maps and the program's image. Nothing here writes to a value.
+// This file holds the package's unsafe code: reading a value at an address, and what that assumes
+// about slices, interfaces and the program's image.
 
 import (
 	"reflect"
@@ -31,10 +31,40 @@ func (a address) plus(offset uintptr) address { return address{unsafe.Add(a.p, o
 // protobuf's lazily decoded fields.
 func (a address) pointer() address { return address{atomic.LoadPointer((*unsafe.Pointer)(a.p))} }
 
+// word reads the integer at a.
+func (a address) word() uintptr { return *(*uintptr)(a.p) }
+
+// peekWord reads a word that another goroutine may be writing. The result is the old word or the
+// new one, and either must do, so the race detector is not told.
+//
+//go:norace
+func (a address) peekWord() uintptr { return *(*uintptr)(a.p) }
+
+// peekPointer is peekWord for a pointer.
+//
+//go:norace
+func (a address) peekPointer() address { return address{*(*unsafe.Pointer)(a.p)} }
+
+// peekType returns an interface with the dynamic type of the one at a, and no value to be used.
+func (a address) peekType(kind stepKind) any {
+	header := [2]address{a.peekPointer()}
+	if kind == stepInterface {
+		return *(*error)(unsafe.Pointer(&header))
+	}
+	return *(*any)(unsafe.Pointer(&header))
+}
+
+// peekMapLen relies on the length being a map's first word, as compiled calls of len do.
+//
+//go:norace
+func peekMapLen(m address) int { return len(*(*map[struct{}]struct{})(unsafe.Pointer(&m))) }
+
 // pointerTo returns a as a *t.
 func (a address) pointerTo(t reflect.Type) reflect.Value { return reflect.NewAt(t, a.p) }
 
 func stringData(s string) address { return address{unsafe.Pointer(unsafe.StringData(s))} }
+
+func sliceHeaderOf[T any](s []T) sliceHeader { return *(*sliceHeader)(unsafe.Pointer(&s)) }
 
 // A sliceHeader is a slice of any type.
 type sliceHeader struct {
@@ -50,6 +80,14 @@ type anyHeader struct {
 }
 
 func headerOf(v any) anyHeader { return *(*anyHeader)(unsafe.Pointer(&v)) }
+
+// descriptorOf returns where the runtime's description of t is.
+func descriptorOf(t reflect.Type) address { return headerOf(t).data }
+
+// typeAt is the inverse of descriptorOf.
+func typeAt(descriptor address) reflect.Type {
+	return reflect.TypeOf(addressOf(&descriptor).peekType(stepAny))
+}
 
 // dynamic returns what the interface at a holds. The conversion from an interface with methods
 // reads only the dynamic type, so one such interface stands for all.
@@ -86,43 +124,3 @@ func imageSpan() (start, size uintptr) {
 
 // isConstant reports whether a is in the program's image, as a string literal is.
 func (a address) isConstant() bool { return a.number()-imageStart < imageSize }
-
-// A mapHeader mirrors Map in the runtime's internal/runtime/maps.
-type mapHeader struct {
-	used      uint64
-	_         uintptr
-	directory address // of dirLen tables, or of a single group if dirLen is 0
-	dirLen    int
-	_         [4]uint8
-	_         uint64
-}
-
-// A mapTable mirrors table in the same package.
-type mapTable struct {
-	used, capacity, _ uint16
-	_                 uint8
-	index             int // its first place in the directory
-	_                 address
-	_                 uint64
-}
-
-const (
-	mapHeaderSize = unsafe.Sizeof(mapHeader{})
-	mapTableSize  = unsafe.Sizeof(mapTable{})
-)
-
-func (h *mapHeader) tables() []*mapTable { return unsafe.Slice(as[*mapTable](h.directory), h.dirLen) }
-
-// mapsAreMirrored is whether this runtime's maps look like the mirrors. The probe follows no
-// pointer before the words around it have proved right.
-var mapsAreMirrored = func() bool {
-	const hint, tables, capacity = 1500, 2, 1024
-	probe := make(map[int]int, hint)
-	probe[1], probe[2], probe[3] = 0, 0, 0
-	h := (*mapHeader)(reflect.ValueOf(probe).UnsafePointer())
-	if h.used != 3 || h.dirLen != tables {
-		return false
-	}
-	first, second := h.tables()[0], h.tables()[1]
-	return first.used+second.used == 3 && first.capacity == capacity && second.index == 1
-}()

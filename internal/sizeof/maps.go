@@ -1,168 +1,135 @@
 package sizeof
 
-// A Go map is a header and either one group of eight slots or a directory of tables, each an
-// array of groups. Its length does not give its size: a map may be presized, and never shrinks.
-// So the tables' capacities are read, unless the runtime's layout is not the one known here.
+// A map's length does not give its size: a map may be presized, and never shrinks. So its tables
+// are read (maplayout.go). That is also several times faster than iterating it, and it does not
+// end the program if the map's owner breaks the rules and writes to it meanwhile.
 
 import (
 	"math/bits"
 	"reflect"
-	"sync"
 )
 
 const (
-	groupSlots    = 8
 	groupLoad     = 7 // slots used before a table grows
-	groupControl  = 8 // bytes
 	maxTableSlots = 1024
-	maxInlineSize = 128 // a larger key or element is allocated by itself
 )
 
 type mapPlan struct {
-	key, elem   *plan
-	groupSize   uintptr
-	hasPointers bool  // in a group
-	outOfLine   int64 // bytes for each entry outside its slot
-	cursors     sync.Pool
+	key, elem *plan
+	group     groupLayout
+	readable  bool
+	outOfLine int64 // bytes for each entry outside its slot
 }
 
-// A cursor iterates a map of one type without allocating.
-type cursor struct {
-	source       address // the map
-	iter         reflect.MapIter
-	m, key, elem reflect.Value
-}
-
-func newMapPlan(key, elem *plan) *mapPlan {
-	m := &mapPlan{key: key, elem: elem}
-	inSlot := func(p *plan) reflect.Type {
-		if p.size <= maxInlineSize {
-			return p.typ
+func newMapPlan(t reflect.Type, key, elem *plan) *mapPlan {
+	m := &mapPlan{key: key, elem: elem, group: groupLayoutOf(t)}
+	m.readable = mapsAreReadable && m.group.known
+	for _, p := range []*plan{key, elem} {
+		if p.size > maxInlineSize {
+			m.outOfLine += Alloc(p.size, p.hasPointers)
 		}
-		m.outOfLine += Alloc(p.size, p.hasPointers)
-		return reflect.PointerTo(p.typ)
 	}
-	slot := reflect.StructOf([]reflect.StructField{{Name: "Key", Type: inSlot(key)}, {Name: "Elem", Type: inSlot(elem)}})
-	m.groupSize, m.hasPointers = groupControl+groupSlots*slot.Size(), HasPointers(slot)
 	return m
 }
 
-func (m *mapPlan) tableBytes(slots uintptr) int64 {
-	return Alloc(mapTableSize, true) + Alloc(slots/groupSlots*m.groupSize, m.hasPointers)
+func (m *mapPlan) groupBytes(groups uintptr) int64 {
+	return Alloc(groups*m.group.size, m.group.hasPointers)
 }
 
-// slotBytes returns what the groups, tables and directory of h take.
-func (m *mapPlan) slotBytes(h *mapHeader) int64 {
-	if h.directory.isNil() {
-		return 0
-	}
-	if h.dirLen == 0 {
-		return Alloc(m.groupSize, m.hasPointers)
-	}
-	bytes := Alloc(uintptr(h.dirLen)*wordSize, true)
-	for i, t := range h.tables() {
-		if t.index == i {
-			bytes += m.tableBytes(uintptr(t.capacity))
-		}
-	}
-	return bytes
+// baseBytes returns what a map takes apart from its groups, given the number of its tables.
+func (m *mapPlan) baseBytes(length int, directoryLen, tables uintptr) int64 {
+	return Alloc(runtimeMap.headerSize, true) + int64(length)*m.outOfLine +
+		Alloc(directoryLen*wordSize, true) + int64(tables)*Alloc(runtimeMap.tableSize, true)
 }
 
-// estimateSlotBytes is slotBytes for a map that grew to its length by inserts.
-func (m *mapPlan) estimateSlotBytes(length int) int64 {
+// estimateBytes returns what a map takes that grew to its length by inserts.
+func (m *mapPlan) estimateBytes(length int) int64 {
 	if length <= groupSlots {
-		return int64(min(length, 1)) * Alloc(m.groupSize, m.hasPointers)
+		return m.baseBytes(length, 0, 0) + m.groupBytes(uintptr(min(length, 1)))
 	}
 	slots := uintptr(groupSlots) << bits.Len(uint(length-1)/groupLoad)
 	tables := max(slots/maxTableSlots, 1)
-	return Alloc(tables*wordSize, true) + int64(tables)*m.tableBytes(slots/tables)
-}
-
-// mapLen relies on the length being a map's first word, as compiled calls of len do.
-func mapLen(m address) int {
-	if m.isNil() {
-		return 0
-	}
-	return len(*as[map[struct{}]struct{}](addressOf(&m)))
+	return m.baseBytes(length, tables, tables) + int64(tables)*m.groupBytes(slots/tables/groupSlots)
 }
 
 // anyMap stands for a map's type among the visited, since one map may be seen under several.
-var anyMap = new(plan)
+var anyMap = &plan{id: 1}
 
-func (w *walk) mapping(p *plan, source address, depth int) *refusal {
-	if source.isNil() {
-		return nil
+func (w *walk) mapping(site site, p *plan, m address, depth int) {
+	if m.isNil() {
+		return
 	}
 	if depth >= maxDepth {
-		onHeap := source
-		return w.descend(run{p, addressOf(&onHeap), 1}, depth)
+		onHeap := m
+		w.descend(run{plan: p, start: addressOf(&onHeap), count: 1}, depth)
+		return
 	}
-	if !w.visited.first(source, anyMap) {
-		return nil
+	mark := w.visited.find(m.number(), anyMap)
+	if w.revisits(mark, 1) {
+		return
 	}
-	m, length := p.mapping, mapLen(source)
-	w.measured += Alloc(mapHeaderSize, true) + int64(length)*m.outOfLine
-	if mapsAreMirrored {
-		w.measured += m.slotBytes(as[mapHeader](source))
+	role := w.enter(mark, site, object{m, 1}, p, depth)
+	if role == counted {
+		return
+	}
+	length := peekMapLen(m)
+	if w.objects += length; p.mapping.readable {
+		w.tables(p.mapping, m, length, depth+1)
 	} else {
-		w.measured += m.estimateSlotBytes(length)
+		w.iterate(p, m, length, depth+1)
 	}
-	if length == 0 || m.key.flat() && m.elem.flat() {
-		return nil
-	}
-	return w.entries(p, source, depth+1).within("[]")
+	w.leave(role)
 }
 
-var (
-	stringType = reflect.TypeFor[string]()
-	anyType    = reflect.TypeFor[any]()
-)
-
-// entries scans a map's keys and elements. The two commonest types are spared reflection.
-func (w *walk) entries(p *plan, source address, depth int) *refusal {
-	switch m := p.mapping; {
-	case m.key.typ == stringType && m.elem.typ == stringType:
-		for key, elem := range *as[map[string]string](addressOf(&source)) {
-			w.text(key)
-			w.text(elem)
+// tables charges the map at m and what its entries refer to.
+func (w *walk) tables(p *mapPlan, m address, length, depth int) {
+	directoryLen, tables := tableCount(m), uintptr(0)
+	for i := range max(directoryLen, 1) {
+		groups, count := groupsOf(m, i)
+		tables += min(count, 1)
+		w.bytes += p.groupBytes(count)
+		if length == 0 || p.key.flat() && p.elem.flat() {
+			continue
 		}
-		return nil
-	case m.key.typ == stringType && m.elem.typ == anyType:
-		for key, elem := range *as[map[string]any](addressOf(&source)) {
-			w.text(key)
-			if refused := w.dynamic(elem, depth); refused != nil {
-				return refused
-			}
+		for j := range count {
+			group := groups.plus(j * p.group.size)
+			used := usedSlotsOf(group)
+			w.column(p.key, &p.group.key, group, used, depth)
+			w.column(p.elem, &p.group.elem, group, used, depth)
 		}
-		return nil
 	}
-	return w.reflectEntries(p, source, depth)
+	w.bytes += p.baseBytes(length, directoryLen, min(tables, directoryLen))
 }
 
-func (w *walk) reflectEntries(p *plan, source address, depth int) (refused *refusal) {
-	m := p.mapping
-	c, ok := m.cursors.Get().(*cursor)
-	if !ok {
-		c = &cursor{key: reflect.New(m.key.typ).Elem(), elem: reflect.New(m.elem.typ).Elem()}
-		c.m = addressOf(&c.source).pointerTo(p.typ).Elem()
-	}
-	c.source = source
-	key, elem := addressIn(c.key), addressIn(c.elem)
-	for c.iter.Reset(c.m); refused == nil && c.iter.Next(); {
-		if !m.key.flat() {
-			c.key.SetIterKey(&c.iter)
-			refused = w.scan(m.key, key, depth)
+func (w *walk) column(p *plan, c *column, group address, used usedSlots, depth int) {
+	switch {
+	case p.flat():
+	case p.isText():
+		for ; used != 0; used &= used - 1 {
+			w.text(p.steps[0].site, *as[string](c.at(group, used.first())), depth)
 		}
-		if refused == nil && !m.elem.flat() {
-			c.elem.SetIterValue(&c.iter)
-			refused = w.scan(m.elem, elem, depth)
+	default:
+		for ; used != 0; used &= used - 1 {
+			w.scan(p, c.at(group, used.first()), depth, true)
 		}
 	}
-	// A pooled cursor must keep nothing alive.
-	c.source = address{}
-	c.iter.Reset(reflect.Value{})
-	c.key.SetZero()
-	c.elem.SetZero()
-	m.cursors.Put(c)
-	return refused
+}
+
+// iterate stands in for tables in a runtime whose maps are not known.
+func (w *walk) iterate(p *plan, m address, length, depth int) {
+	w.bytes += p.mapping.estimateBytes(length)
+	if p.mapping.key.flat() && p.mapping.elem.flat() {
+		return
+	}
+	onHeap := m
+	for key, elem := range addressOf(&onHeap).pointerTo(p.typ).Elem().Seq2() {
+		w.scan(p.mapping.key, copyOf(key), depth, true)
+		w.scan(p.mapping.elem, copyOf(elem), depth, true)
+	}
+}
+
+func copyOf(v reflect.Value) address {
+	duplicate := reflect.New(v.Type()).Elem()
+	duplicate.Set(v)
+	return addressIn(duplicate)
 }

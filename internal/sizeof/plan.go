@@ -1,11 +1,12 @@
 package sizeof
 
 // A plan lists the steps of a type: the places in a value that refer to memory that counts.
-// Nested structs are flattened, so numbers and time.Time cost a walk nothing. A plan without steps
-// is flat. Plans are built under one mutex and are immutable once planFor has returned them.
+// Nested structs are flattened, so numbers cost a walk nothing. A plan without steps is flat.
+// Plans are built under their planner's mutex, and apart from an average they are immutable once
+// planFor has returned them.
 
 import (
-	"fmt"
+	"log/slog"
 	"reflect"
 	"sync"
 	"sync/atomic"
@@ -17,99 +18,135 @@ const (
 	stepString stepKind = iota
 	stepSlice
 	stepPointer
-	stepArray
 	stepMap
 	stepAny
 	stepInterface // one with methods
 	stepAtomicValue
-	stepMethod  // ask CacheSize
-	stepGuarded // refuse
+	stepArray
+	stepLogValue // a slog.Value, whose pointer stands for a string or a slice
+	stepSyncMap  // a sync.Map, whose nodes are larger than their pointers say
+	stepMethod   // ask CacheSize
 )
 
 type step struct {
 	kind   stepKind
+	site   site
 	offset uintptr
 	target *plan   // of the element; for stepSlice, stepMap and stepMethod, of the field itself
 	count  uintptr // an array's length
-	path   string  // the field, as in ".User.Name"
-	reason string  // for stepGuarded
 }
 
 type plan struct {
-	steps       []step
+	steps   []step
+	locks   []lock   // that guard the steps; see locks.go
+	markers []marker // that can make it a service; see rules.go
+
 	size        uintptr
+	alloc       int64 // what one takes among a value's objects
+	id          uint32
 	hasPointers bool
 	boxed       bool
+	isReference bool    // a string, pointer, slice, map or interface
 	typeWord    uintptr // the type as an interface's header names it
 	typ         reflect.Type
 	elem        *plan    // for a slice
 	mapping     *mapPlan // for a map
+
+	isConnection bool         // or a pointer to one
+	asksByValue  bool         // its CacheSize method has a value receiver
+	average      atomic.Int64 // of the bytes found under its locks
 }
 
 func (p *plan) flat() bool { return len(p.steps) == 0 }
 
-var (
-	finished sync.Map // reflect.Type to *plan
-	compiler = planner{plans: map[reflect.Type]*plan{}}
-)
-
-type planner struct {
-	mu    sync.Mutex             // guards plans, and each plan until it is finished
-	plans map[reflect.Type]*plan // unfinished ones too, which is what ends a recursive type
+// isText reports whether a value of p is one string and nothing else.
+func (p *plan) isText() bool {
+	return p.isReference && len(p.steps) == 1 && p.steps[0].kind == stepString
 }
 
-func planFor(t reflect.Type) *plan {
-	if p, ok := finished.Load(t); ok {
+// isAsked reports whether all that a value of p refers to is stated by one CacheSize method.
+func (p *plan) isAsked() bool { return len(p.steps) == 1 && p.steps[0].kind == stepMethod }
+
+// A planner makes plans. A cache that declares shared types has its own.
+type planner struct {
+	shared   []reflect.Type
+	finished sync.Map // reflect.Type to *plan
+	// recent is a direct-mapped cache in front of finished, for the types found in interfaces.
+	recent [256]atomic.Pointer[plan]
+
+	mu    sync.Mutex             // guards what follows, and each plan until it is finished
+	plans map[reflect.Type]*plan // unfinished ones too, which is what ends a recursive type
+	sites site
+}
+
+var defaultPlanner = newPlanner(nil)
+
+func newPlanner(shared []reflect.Type) *planner {
+	return &planner{shared: shared, plans: map[reflect.Type]*plan{}}
+}
+
+func (c *planner) planFor(t reflect.Type) *plan {
+	if p, ok := c.finished.Load(t); ok {
 		return p.(*plan)
 	}
-	compiler.mu.Lock()
-	defer compiler.mu.Unlock()
-	p := compiler.plan(t)
-	finished.Store(t, p)
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	p := c.plan(t)
+	c.finished.Store(t, p)
 	return p
 }
 
-// recentPlans is a direct-mapped cache in front of planFor, for the types found in interfaces.
-var recentPlans [509]atomic.Pointer[plan]
-
 // planOf returns the plan of v's dynamic type.
-func planOf(v any) *plan {
+func (c *planner) planOf(v any) *plan {
 	word := headerOf(v).typ
-	slot := &recentPlans[word%uintptr(len(recentPlans))]
+	slot := &c.recent[spread(word)>>56]
 	p := slot.Load()
 	if p == nil || p.typeWord != word {
-		p = planFor(reflect.TypeOf(v))
+		p = c.planFor(reflect.TypeOf(v))
 		slot.Store(p)
 	}
 	return p
 }
+
+// firstPlanID leaves room for the plans that only tell marks apart.
+const firstPlanID = 4
 
 func (c *planner) plan(t reflect.Type) *plan {
 	if p, ok := c.plans[t]; ok {
 		return p
 	}
 	p := &plan{
-		typ: t, size: t.Size(), hasPointers: HasPointers(t),
-		boxed: isBoxed(t), typeWord: headerOf(reflect.Zero(t).Interface()).typ,
+		typ: t, size: t.Size(), hasPointers: HasPointers(t), id: firstPlanID + uint32(len(c.plans)),
+		boxed: isBoxed(t), typeWord: descriptorOf(t).number(), isConnection: isConnection(t),
+		isReference: t.Kind() != reflect.Struct && t.Kind() != reflect.Array,
+		asksByValue: t.Implements(reflect.TypeFor[cacheSizer]()),
 	}
+	p.alloc = packed(p.size, p.hasPointers)
 	c.plans[t] = p
 	switch t.Kind() {
 	case reflect.Slice:
 		p.elem = c.plan(t.Elem())
 	case reflect.Map:
-		p.mapping = newMapPlan(c.plan(t.Key()), c.plan(t.Elem()))
+		p.mapping = newMapPlan(t, c.plan(t.Key()), c.plan(t.Elem()))
 	}
-	p.steps = c.steps(t)
+	p.steps, p.locks = c.steps(t), c.locks(t)
+	p.markers = c.markers(t, len(p.locks) > 0)
+	for i := range p.steps {
+		c.sites++
+		p.steps[i].site = c.sites
+	}
 	return p
+}
+
+// is reports whether t is the struct T, or a type defined as one.
+func is[T any](t reflect.Type) bool {
+	return t.Kind() == reflect.Struct && t.ConvertibleTo(reflect.TypeFor[T]())
 }
 
 // steps returns the steps of t. It reads no plan, since those it meets may be unfinished.
 func (c *planner) steps(t reflect.Type) []step {
-	switch {
-	case isShared(t):
-		return nil
-	case statesSize(t):
-		return []step{{kind: stepMethod, target: c.plan(t)}}
+	if steps, opaque := c.opaqueSteps(t); opaque {
+		return steps
 	}
 	switch t.Kind() {
 	case reflect.String:
@@ -119,7 +156,7 @@ func (c *planner) steps(t reflect.Type) []step {
 	case reflect.Map:
 		return []step{{kind: stepMap, target: c.plan(t)}}
 	case reflect.Pointer:
-		if !isShared(t.Elem()) {
+		if !c.isShared(t.Elem()) {
 			return []step{{kind: stepPointer, target: c.plan(t.Elem())}}
 		}
 	case reflect.Array:
@@ -127,41 +164,63 @@ func (c *planner) steps(t reflect.Type) []step {
 			return []step{{kind: stepArray, target: c.plan(t.Elem()), count: uintptr(t.Len())}}
 		}
 	case reflect.Interface:
-		if t.NumMethod() == 0 {
-			return []step{{kind: stepAny}}
-		}
-		return []step{{kind: stepInterface}}
+		return []step{{kind: interfaceKind(t)}}
 	case reflect.Struct:
-		return c.structSteps(t)
+		return flatten(t, func(f reflect.StructField) []step { return c.steps(f.Type) }, func(s *step) *uintptr { return &s.offset })
 	}
 	return nil
 }
 
-func (c *planner) structSteps(t reflect.Type) (steps []step) {
-	switch qualifiedName(t) {
-	case "sync/atomic.Value":
-		return []step{{kind: stepAtomicValue}}
-	case "sync/atomic.Pointer":
+// opaqueSteps returns the steps of a type whose fields are not to be looked at.
+func (c *planner) opaqueSteps(t reflect.Type) (steps []step, opaque bool) {
+	switch name := qualifiedName(t); {
+	case c.isShared(t), name == "unique.Handle":
+		return nil, true
+	case statesSize(t):
+		return []step{{kind: stepMethod, target: c.plan(t)}}, true
+	case is[atomic.Value](t):
+		return []step{{kind: stepAtomicValue}}, true
+	case is[slog.Value](t):
+		return []step{{kind: stepLogValue}}, true
+	case is[sync.Map](t):
+		return []step{{kind: stepSyncMap}}, true
+	case name == "sync/atomic.Pointer":
 		load, _ := reflect.PointerTo(t).MethodByName("Load")
-		return c.steps(load.Type.Out(0))
-	case "unique.Handle":
-		return nil // interned, so shared
+		return c.steps(load.Type.Out(0)), true
 	}
-	lock, guarded := lockIn(t)
+	return nil, false
+}
+
+func (c *planner) isOpaque(t reflect.Type) bool {
+	_, opaque := c.opaqueSteps(t)
+	return opaque
+}
+
+func interfaceKind(t reflect.Type) stepKind {
+	if t.NumMethod() == 0 {
+		return stepAny
+	}
+	return stepInterface
+}
+
+// flatten joins the parts of the fields of the struct t, with their offsets counted from its start.
+func flatten[P any](t reflect.Type, partsOf func(reflect.StructField) []P, offsetIn func(*P) *uintptr) (parts []P) {
 	for i := range t.NumField() {
 		f := t.Field(i)
-		if isLock(f.Type) {
-			continue
-		}
-		for _, s := range c.steps(f.Type) {
-			s.offset += f.Offset
-			s.path = "." + f.Name + s.path
-			if guarded {
-				reason := fmt.Sprintf("sits beside the lock %s in %v and may change while it is read", lock, t)
-				return []step{{kind: stepGuarded, path: s.path, reason: reason}}
-			}
-			steps = append(steps, s)
+		for _, part := range partsOf(f) {
+			*offsetIn(&part) += f.Offset
+			parts = append(parts, part)
 		}
 	}
-	return steps
+	return parts
+}
+
+// anyField reports whether t is a struct with a field that matches.
+func anyField(t reflect.Type, matches func(reflect.StructField) bool) bool {
+	for i := 0; t.Kind() == reflect.Struct && i < t.NumField(); i++ {
+		if matches(t.Field(i)) {
+			return true
+		}
+	}
+	return false
 }

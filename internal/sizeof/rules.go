@@ -1,17 +1,22 @@
 package sizeof
 
-// The rules say where a walk must not go: into what is shared, beside a lock, or into a value
-// that states its own size.
+// The rules say where a walk must not go.
+//
+// A shared type belongs to the process, wherever it occurs. A service is an object below the top of
+// a value that holds a channel, a connection or a file: goroutines that the walk knows nothing of
+// may own its fields. The places where a type can hold one are its markers. They are checked in each
+// object, since a nil channel marks nothing, and an io.Writer may be a file or a buffer.
 
 import (
 	"reflect"
-	"runtime"
+	"slices"
 	"strings"
-	"sync"
+	"syscall"
+	"time"
 )
 
-// sharedTypes belong to the process and not to a value that mentions them. A key is a package
-// path, for all of its types, or a path and a name.
+// sharedTypes are those of the standard library and protobuf that describe or serve the whole
+// process. A key is a package path, for all of its types, or a path and a name.
 var sharedTypes = map[string]bool{
 	"context":            true,
 	"database/sql.Conn":  true,
@@ -27,7 +32,6 @@ var sharedTypes = map[string]bool{
 	"net/http.Transport": true,
 	"os.File":            true,
 	"reflect.rtype":      true,
-	"time.Location":      true,
 
 	"google.golang.org/protobuf/internal/filedesc":           true,
 	"google.golang.org/protobuf/internal/impl.ExtensionInfo": true,
@@ -42,7 +46,14 @@ func baseName(t reflect.Type) string {
 
 func qualifiedName(t reflect.Type) string { return t.PkgPath() + "." + baseName(t) }
 
-func isShared(t reflect.Type) bool { return sharedTypes[t.PkgPath()] || sharedTypes[qualifiedName(t)] }
+func (c *planner) isShared(t reflect.Type) bool {
+	return sharedTypes[t.PkgPath()] || sharedTypes[qualifiedName(t)] || slices.ContainsFunc(c.shared, func(shared reflect.Type) bool {
+		if shared.Kind() == reflect.Interface {
+			return t.Implements(shared) || reflect.PointerTo(t).Implements(shared)
+		}
+		return t == shared || shared.Kind() == reflect.Pointer && t == shared.Elem()
+	})
+}
 
 // implements reports whether t or *t has the methods of I.
 func implements[I any](t reflect.Type) bool {
@@ -52,65 +63,87 @@ func implements[I any](t reflect.Type) bool {
 
 // embeds reports whether t is a struct with an embedded field that has the methods of I.
 func embeds[I any](t reflect.Type) bool {
-	if t.Kind() != reflect.Struct {
-		return false
+	return anyField(t, func(f reflect.StructField) bool { return f.Anonymous && implements[I](f.Type) })
+}
+
+// isConnection reports whether t is a connection, a listener or a file of the system.
+func isConnection(t reflect.Type) bool {
+	type stream interface {
+		Close() error
+		SetReadDeadline(time.Time) error
 	}
-	for i := range t.NumField() {
-		if f := t.Field(i); f.Anonymous && implements[I](f.Type) {
-			return true
+	return implements[stream](t) || implements[syscall.Conn](t)
+}
+
+// An activity is what an object's markers say of it.
+type activity uint8
+
+const (
+	passive activity = iota
+	// signalling is an object whose only markers are channels of empty structs. It may be a worker
+	// with a channel to stop it, or a result with a channel that says that it is ready.
+	signalling
+	serving
+)
+
+type marker struct {
+	offset  uintptr
+	means   activity // if the word there is not nil; passive if that depends on an interface's dynamic type
+	dynamic stepKind
+}
+
+// markers returns the markers of t. Only an object with a lock is taken for a pool of services.
+func (c *planner) markers(t reflect.Type, locked bool) []marker {
+	switch kind := t.Kind(); {
+	case kind == reflect.Chan && t.Elem().Size() == 0:
+		return []marker{{means: signalling}}
+	case kind == reflect.Chan, (kind == reflect.Pointer || kind == reflect.Interface) && isConnection(t):
+		return []marker{{means: serving}}
+	case kind == reflect.Interface:
+		return []marker{{dynamic: interfaceKind(t)}}
+	case kind == reflect.Struct && !c.isOpaque(t):
+		return flatten(t, func(f reflect.StructField) []marker {
+			if isPool(f.Type, locked) {
+				return []marker{{means: serving}}
+			}
+			return c.markers(f.Type, locked)
+		}, func(m *marker) *uintptr { return &m.offset })
+	}
+	return nil
+}
+
+// isPool reports whether t is a slice or map of channels or connections or, if ofHolders, of structs with one.
+func isPool(t reflect.Type, ofHolders bool) bool {
+	communicates := func(t reflect.Type) bool { return t.Kind() == reflect.Chan || isConnection(t) }
+	isMember := func(t reflect.Type) bool {
+		if t.Kind() == reflect.Pointer {
+			t = t.Elem()
+		}
+		return communicates(t) || ofHolders && anyField(t, func(f reflect.StructField) bool {
+			return communicates(f.Type) && (f.Type.Kind() != reflect.Chan || f.Type.Elem().Size() > 0)
+		})
+	}
+	return t.Kind() == reflect.Slice && isMember(t.Elem()) || t.Kind() == reflect.Map && (isMember(t.Key()) || isMember(t.Elem()))
+}
+
+// mayServe reports whether activityOf can be other than passive.
+func (p *plan) mayServe() bool { return p.isConnection || len(p.markers) > 0 }
+
+// activityOf only peeks at the object at a.
+func (c *planner) activityOf(p *plan, a address) (found activity) {
+	if p.isConnection && !p.isAsked() {
+		return serving
+	}
+	for _, m := range p.markers {
+		switch field := a.plus(m.offset); {
+		case field.peekWord() == 0:
+		case m.means != passive:
+			found = max(found, m.means)
+		default:
+			if v := field.peekType(m.dynamic); v != nil && c.planOf(v).isConnection {
+				return serving
+			}
 		}
 	}
-	return false
-}
-
-// isLock reports whether a field of type t guards its neighbours. A lock of no size only tells vet
-// to forbid copies, and a struct that embeds a lock among other fields guards just those.
-func isLock(t reflect.Type) bool {
-	if t.Size() == 0 {
-		return false
-	}
-	if k := t.Kind(); k == reflect.Pointer || k == reflect.Array || k == reflect.Slice {
-		t = t.Elem()
-	}
-	if t == reflect.TypeFor[sync.Once]() || t == reflect.TypeFor[sync.Cond]() {
-		return true
-	}
-	guardsItsOwn := embeds[sync.Locker](t) && t.NumField() > 1
-	return implements[sync.Locker](t) && !guardsItsOwn
-}
-
-// lockIn returns the name of a lock among the fields of the struct t, promoted ones included.
-func lockIn(t reflect.Type) (name string, found bool) {
-	for _, f := range reflect.VisibleFields(t) {
-		// Another package's private lock, as in an embedded *rate.Limiter, cannot guard t's fields.
-		foreign := len(f.Index) > 1 && !f.IsExported() && t.Name() != "" && f.PkgPath != t.PkgPath()
-		if isLock(f.Type) && !foreign {
-			return f.Name, true
-		}
-	}
-	return "", false
-}
-
-type cacheSizer interface{ CacheSize() int64 }
-
-// statesSize reports whether t has a CacheSize method of its own. A promoted one does not count:
-// it knows only the embedded field, which may be nil and is asked when the walk gets there.
-func statesSize(t reflect.Type) bool {
-	if k := t.Kind(); k == reflect.Pointer || k == reflect.Interface || !implements[cacheSizer](t) {
-		return false
-	}
-	return !embeds[cacheSizer](t) || declaresCacheSize(t, baseName(t)) || declaresCacheSize(reflect.PointerTo(t), baseName(t))
-}
-
-// declaresCacheSize tells a written method from the wrapper that the compiler makes to promote one.
-// A wrapper has no source file, or starts with the inlined code of another type's method.
-func declaresCacheSize(receiver reflect.Type, name string) bool {
-	method, ok := receiver.MethodByName("CacheSize")
-	if !ok {
-		return false
-	}
-	f := runtime.FuncForPC(method.Func.Pointer())
-	file, _ := f.FileLine(f.Entry())
-	plainName := strings.NewReplacer("(*", "", ")", "", "[...]", "").Replace(f.Name())
-	return file != "<autogenerated>" && strings.HasSuffix(plainName, "."+name+".CacheSize")
+	return found
 }

@@ -1,55 +1,127 @@
 package sizeof
 
-// shallow measures a value, or the one it points to, that refers only to flat objects: strings,
-// and slices of and pointers to flat types. It gives the walk's answer without the walk's set of
-// marks. Each object sets one bit of a word instead, and if two meet, shallow gives up.
-func (p *plan) shallow(a address) (bytes int64, ok bool) {
-	if len(p.steps) == 1 {
-		switch s, field := &p.steps[0], a.plus(p.steps[0].offset); {
+// A glance measures a value, or the one it points to, that refers only to strings, slices of
+// strings, and slices of and pointers to flat types. It gives the walk's answer without the walk's
+// marks. Each object sets one bit of a word instead, and if two meet, the glance gives up. It also
+// gives up at anything that the tracker wants to see.
+type glance struct {
+	tracker   *tracker
+	bytes     int64
+	objects   int
+	seen      uint64
+	shareable uintptr // the address of the last object that could be shared
+}
+
+// top reports whether it has added what the key or value at a refers to.
+func (g *glance) top(p *plan, a address) bool {
+	if p.isReference && !p.flat() {
+		switch s := &p.steps[0]; {
 		case s.kind == stepString:
-			text := *as[string](field)
-			return lone(stringData(text), uintptr(len(text)), false), true
+			text := *as[string](a)
+			g.bytes += lone(stringData(text), uintptr(len(text)), false)
+			return true
 		case s.kind == stepSlice && s.target.elem.flat():
-			slice, elem := as[sliceHeader](field), s.target.elem
-			return lone(slice.data, slice.cap*elem.size, elem.hasPointers), true
+			slice, elem := as[sliceHeader](a), s.target.elem
+			g.bytes += lone(slice.data, slice.cap*elem.size, elem.hasPointers)
+			return true
 		case s.kind == stepPointer:
-			if a, p = field.pointer(), s.target; a.isNil() {
-				return 0, true
+			if a, p = *as[address](a), s.target; !a.onHeap() {
+				return !p.isAsked()
 			}
-			bytes = lone(a, p.size, p.hasPointers)
+			g.bytes += p.alloc
+			g.objects++
+		default:
+			return false
 		}
 	}
-	var seen uint64
+	ok := p.flat() || len(p.locks) == 0 && g.fields(p, a)
+	g.bytes = roundUp(g.bytes)
+	return ok
+}
+
+func (g *glance) fields(p *plan, a address) bool {
+	var small int64 // the sums stay in registers
+	objects := 0
 	for i := range p.steps {
 		s := &p.steps[i]
-		var start address
-		var size uintptr
-		var hasPointers bool
 		switch field := a.plus(s.offset); {
 		case s.kind == stepString:
-			text := *as[string](field)
-			start, size = stringData(text), uintptr(len(text))
-		case s.kind == stepSlice && s.target.elem.flat():
-			slice, elem := as[sliceHeader](field), s.target.elem
-			start, size, hasPointers = slice.data, slice.cap*elem.size, elem.hasPointers
-		case s.kind == stepPointer && s.target.flat():
-			start, size, hasPointers = field.pointer(), s.target.size, s.target.hasPointers
-		default:
-			return 0, false
-		}
-		if start.isNil() || start.isConstant() {
-			continue
-		}
-		if size >= minTracked || hasPointers || s.kind == stepPointer {
-			bit := uint64(1) << (spread(start.number()+size) >> 58)
-			if seen&bit != 0 {
-				return 0, false
+			if text := *as[string](field); len(text) >= minTracked {
+				if !g.array(s.site, stringData(text), uintptr(len(text)), false) {
+					return false
+				}
+			} else if !stringData(text).isConstant() {
+				small += int64(smallSizes[len(text)])
+				objects += min(len(text), 1)
 			}
-			seen |= bit
+		case s.kind >= stepAtomicValue:
+			return false
+		case field.pointer().isNil():
+		case s.kind == stepSlice:
+			if !g.slice(s, as[sliceHeader](field)) {
+				return false
+			}
+		case s.kind != stepPointer || !g.pointer(s, field.pointer()):
+			return false
 		}
-		bytes += packed(size, hasPointers)
 	}
-	return roundUp(bytes), true
+	g.bytes += small
+	g.objects += objects
+	return true
+}
+
+func (g *glance) pointer(s *step, a address) bool {
+	p := s.target
+	if !a.onHeap() {
+		return !p.isAsked()
+	}
+	g.bytes += p.alloc
+	g.objects++
+	return p.flat() && !p.mayServe() && g.first(a.number()) && (p.size < minParentBytes || g.unwatched(s.site, a))
+}
+
+func (g *glance) slice(s *step, slice *sliceHeader) bool {
+	elem := s.target.elem
+	if elem.flat() || slice.len == 0 {
+		return g.array(s.site, slice.data, slice.cap*elem.size, elem.hasPointers)
+	}
+	if !slice.data.onHeap() {
+		return true
+	}
+	if !elem.isText() || !g.unwatched(s.site, slice.data) || !g.array(noSite, slice.data, slice.cap*elem.size, true) {
+		return false
+	}
+	for i := range slice.len {
+		text := *as[string](slice.data.plus(i * elem.size))
+		if !g.array(elem.steps[0].site, stringData(text), uintptr(len(text)), false) {
+			return false
+		}
+	}
+	return true
+}
+
+func (g *glance) array(site site, start address, size uintptr, hasPointers bool) bool {
+	if start.isConstant() || size == 0 {
+		return true
+	}
+	if g.objects++; size < minTracked && !hasPointers {
+		g.bytes += int64(smallSizes[size])
+		return true
+	}
+	g.bytes += Alloc(size, hasPointers)
+	return g.first(start.number()+size) && (size < minParentBytes || site == noSite || g.unwatched(site, start.plus(size-1)))
+}
+
+func (g *glance) first(addr uintptr) bool {
+	bit, before := uint64(1)<<(spread(addr)>>58), g.seen
+	g.seen |= bit
+	return before&bit == 0
+}
+
+// unwatched reports whether an object that could be shared is of no interest to the tracker.
+func (g *glance) unwatched(site site, a address) bool {
+	g.shareable = a.number()
+	return g.tracker != nil && g.tracker.due.Load() <= 0 && !g.tracker.concerns(site, a)
 }
 
 // lone returns the bytes of an object that nothing else in the value can share.

@@ -2,59 +2,143 @@
 //
 // A type is compiled once into a plan (plan.go): the offsets at which its values refer to other
 // memory. A walk (walk.go) follows the plans and charges each object what the allocator hands out
-// for it (alloc.go, maps.go). It stays out of what is shared or guarded by a lock (rules.go).
-// The simplest values need no walk (shallow.go). All unsafe code is in layout.go.
+// for it (alloc.go, maps.go). The simplest values need no walk (shallow.go).
+//
+// A walk stays out of services (rules.go) and of memory outside the Go heap (heap.go). It takes the
+// locks that it meets (locks.go), and estimates what it may not read (estimate.go). What several
+// entries of a cache refer to is found (sharing.go) and charged once (ledger.go).
+//
+// The top of a value is the value itself and, if that is a pointer, slice, map or interface, the
+// one object that it refers to. The top is never a service, and never shared.
 package sizeof
 
 import (
 	"errors"
-	"fmt"
 	"reflect"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"unsafe"
 )
 
-// ErrUnmeasurable means that a value cannot be measured safely.
+// ErrUnmeasurable means that a value cannot be measured.
 var ErrUnmeasurable = errors.New("ember: cannot measure the value")
 
-// A Sizer measures values of type T. It is safe for concurrent use.
-type Sizer[T any] struct{ plan *plan }
+// A Meter measures the entries of one cache. It is safe for concurrent use.
+type Meter struct {
+	Ledger
 
-// For returns the Sizer of T.
-func For[T any]() *Sizer[T] { return &Sizer[T]{planFor(reflect.TypeFor[T]())} }
+	planner    *planner
+	key, value *plan
+	tracker    atomic.Pointer[tracker] // made for the first object that could be shared
 
-// Fixed reports whether Heap is zero for every value of T.
-func (s *Sizer[T]) Fixed() bool { return s.plan.flat() }
+	estimates atomic.Uint64
+	reported  sync.Map // the plans that onEstimate has been told of
+	// onEstimate is called once for each type that has been estimated, with no lock held.
+	onEstimate func(reflect.Type)
+}
 
-// Heap returns the bytes reachable from *v, without *v itself.
+// A Size is the result of measuring an entry.
+type Size struct {
+	Bytes   int64   // what only this entry refers to
+	Shares  *Shares // what others may refer to as well, for the Ledger; usually nil
+	Objects int     // about how many allocations make up Bytes
+}
+
+// NewMeter returns a Meter for keys and values of the given types. It neither reads nor charges the
+// shared types. It calls onEstimate the first time that it has to estimate a type.
+func NewMeter(key, value reflect.Type, shared []reflect.Type, onEstimate func(reflect.Type)) *Meter {
+	c := defaultPlanner
+	if len(shared) > 0 {
+		c = newPlanner(shared)
+	}
+	return &Meter{planner: c, key: c.planFor(key), value: c.planFor(value), onEstimate: onEstimate}
+}
+
+// FixedKeys reports whether no key refers to anything.
+func (m *Meter) FixedKeys() bool { return m.key.flat() }
+
+// Fixed reports whether no key or value refers to anything.
+func (m *Meter) Fixed() bool { return m.key.flat() && m.value.flat() }
+
+// Estimates returns how many calls of Measure have estimated a part of their entry.
+func (m *Meter) Estimates() uint64 { return m.estimates.Load() }
+
+// CopyKey gives the key its own copy of each string in it, since one that was cut from a larger
+// string keeps all of that alive. The key must be in an entry that is not yet published.
+func (m *Meter) CopyKey(key unsafe.Pointer) { m.key.copyStrings(address{key}) }
+
+// CopyValue is CopyKey for a value that is a string. It leaves other values alone.
+func (m *Meter) CopyValue(value unsafe.Pointer) {
+	if m.value.isReference {
+		m.value.copyStrings(address{value})
+	}
+}
+
+// Measure returns what *key and *value refer to. With a nil value it measures only the key. The
+// key's hash tells a new write of one key from sharing among several.
 //
 // A value with a CacheSize() int64 method, at any depth, is asked and not walked: the result
 // stands for all that the value refers to. A panic in that method reaches the caller.
-func (s *Sizer[T]) Heap(v *T) (int64, error) {
-	if bytes, ok := s.plan.shallow(addressOf(v)); ok {
-		return bytes, nil
+func (m *Meter) Measure(key, value unsafe.Pointer, hash uint64) (Size, error) {
+	q := glance{tracker: m.tracker.Load()}
+	if (m.key.flat() || q.top(m.key, address{key})) && (value == nil || q.top(m.value, address{value})) {
+		if q.shareable != 0 {
+			q.tracker.schedule(q.bytes, uint64(q.shareable)^hash)
+		}
+		return Size{Bytes: q.bytes, Objects: q.objects}, nil
 	}
-	return s.plan.walk(addressOf(v))
-}
-
-// Effort returns about how many allocations *v refers to, or some number above limit if there are
-// more than that. It iterates no map, reads nothing beside a lock and calls no method.
-func (s *Sizer[T]) Effort(v *T, limit int) int {
-	t := tally{limit: limit}
-	t.scan(s.plan, addressOf(v), 0)
-	return t.count
-}
-
-// A refusal is why a walk stopped. Its path grows as the walk unwinds.
-type refusal struct{ path, reason string }
-
-// within returns r, which may be nil, with its path extended toward the root.
-func (r *refusal) within(path string) *refusal {
-	if r != nil {
-		r.path = path + r.path
+	w := newWalk(m.planner)
+	w.meter, w.origin.hash = m, hash
+	if value == nil {
+		return w.measure(run{plan: m.key, start: address{key}})
 	}
-	return r
+	return w.measure(run{plan: m.key, start: address{key}}, run{plan: m.value, start: address{value}})
 }
 
-func (r *refusal) asError(root reflect.Type) error {
-	return fmt.Errorf("%w: (%v)%s %s; use WithSizer, pass Size with the write, or give the type a CacheSize() int64 method",
-		ErrUnmeasurable, root, r.path, r.reason)
+// Of returns the bytes that v refers to, as Measure would for a value of v's type in an empty cache.
+func Of(v any) (int64, error) {
+	if v == nil {
+		return 0, nil
+	}
+	p, data := defaultPlanner.planOf(v), headerOf(v).data
+	if !p.boxed {
+		word := data
+		data = addressOf(&word)
+	}
+	var q glance
+	if q.top(p, data) {
+		return q.bytes, nil
+	}
+	size, err := newWalk(defaultPlanner).measure(run{plan: p, start: data})
+	return size.Bytes, err
+}
+
+func (m *Meter) countEstimate(plans []*plan) {
+	m.estimates.Add(1)
+	for _, p := range plans {
+		if _, known := m.reported.LoadOrStore(p, nil); !known {
+			m.onEstimate(p.typ)
+		}
+	}
+}
+
+// copyStrings replaces the strings that lie in the value at a, or that an interface there holds.
+func (p *plan) copyStrings(a address) {
+	for i := range p.steps {
+		switch s, field := &p.steps[i], a.plus(p.steps[i].offset); s.kind {
+		case stepString:
+			if text := as[string](field); !stringData(*text).isConstant() {
+				*text = strings.Clone(*text)
+			}
+		case stepAny:
+			if text, ok := (*as[any](field)).(string); ok && !stringData(text).isConstant() {
+				*as[any](field) = strings.Clone(text)
+			}
+		case stepArray:
+			for j := range s.count {
+				s.target.copyStrings(field.plus(j * s.target.size))
+			}
+		}
+	}
 }

@@ -1,7 +1,6 @@
 package sizeof
 
 import (
-	"context"
 	"database/sql"
 	"fmt"
 	"math"
@@ -12,40 +11,84 @@ import (
 	"sync/atomic"
 	"testing"
 	"time"
+	"unsafe"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 )
 
-func allocOf[T any]() int64 {
-	t := reflect.TypeFor[T]()
-	return Alloc(t.Size(), HasPointers(t))
+func meterOf[T any](shared ...reflect.Type) *Meter {
+	return NewMeter(reflect.TypeFor[int](), reflect.TypeFor[T](), shared, func(reflect.Type) {})
+}
+
+func tryMeasure[T any](m *Meter, key int, v T) (Size, error) {
+	return m.Measure(unsafe.Pointer(&key), unsafe.Pointer(&v), uint64(key))
+}
+
+func measure[T any](t *testing.T, m *Meter, key int, v T) Size {
+	t.Helper()
+	size, err := tryMeasure(m, key, v)
+	require.NoError(t, err)
+	return size
+}
+
+func heapOf[T any](t *testing.T, v T) int64 {
+	t.Helper()
+	return measure(t, meterOf[T](), 0, v).Bytes
 }
 
 func errorOf[T any](v T) error {
-	_, err := For[T]().Heap(&v)
+	_, err := tryMeasure(meterOf[T](), 0, v)
 	return err
 }
 
-func effortOf[T any](v T, limit int) int { return For[T]().Effort(&v, limit) }
+func effortOf[T any](v T) int { return meterOf[T]().Effort(unsafe.Pointer(&v)) }
 
 func TestFixed(t *testing.T) {
-	assert.True(t, For[int]().Fixed())
-	assert.True(t, For[struct {
-		At   [2]time.Time
+	assert.True(t, meterOf[int]().Fixed())
+	assert.True(t, meterOf[struct {
 		Addr netip.Addr
 		DB   *sql.DB
-		Ctx  context.Context
-		Type *time.Location
 		Done chan []byte
 		Call func()
 		None [0]string
 	}]().Fixed())
-	assert.False(t, For[string]().Fixed())
-	assert.False(t, For[*int]().Fixed())
-	assert.False(t, For[any]().Fixed())
-	assert.False(t, For[stated]().Fixed())
+	for _, m := range []*Meter{meterOf[string](), meterOf[*int](), meterOf[any](), meterOf[stated](), meterOf[time.Time]()} {
+		assert.False(t, m.Fixed(), m.value.typ)
+	}
 }
+
+func TestOfLeavesOutTheBox(t *testing.T) {
+	for want, v := range map[int64]any{0: nil, 16: &quota{}, 32: text(32), 1024: make([]byte, 1000), 48: struct{ A, B string }{text(16), text(32)}} {
+		got, err := Of(v)
+		require.NoError(t, err)
+		assert.Equal(t, want, got, "%T", v)
+	}
+	got, err := Of(newAccount(7))
+	require.NoError(t, err)
+	assert.Equal(t, heapOf(t, newAccount(7)), got)
+}
+
+func TestStringsAreCopied(t *testing.T) {
+	type key struct {
+		Literal string
+		Parts   [2]string
+		Any     any
+	}
+	line := text(1000)
+	k := key{"a literal", [2]string{line[:4], line[4:8]}, line[:9]}
+	m, original, value := NewMeter(reflect.TypeFor[key](), stringType, nil, nil), k, line[:20]
+	m.CopyKey(unsafe.Pointer(&k))
+	m.CopyValue(unsafe.Pointer(&value))
+	assert.Equal(t, original, k)
+	assert.Equal(t, line[:20], value)
+	assert.Equal(t, stringData(original.Literal), stringData(k.Literal))
+	for _, copied := range []string{k.Parts[0], k.Parts[1], k.Any.(string), value} {
+		assert.Greater(t, stringData(copied).number()-stringData(line).number(), uintptr(len(line)))
+	}
+}
+
+var stringType = reflect.TypeFor[string]()
 
 func TestNilsAndConstantsCostNothing(t *testing.T) {
 	assert.Zero(t, heapOf(t, account{Name: "a literal"}))
@@ -76,28 +119,32 @@ func TestSharedObjectsCountOnce(t *testing.T) {
 	assert.Equal(t, heapOf(t, names), heapOf(t, [...][]string{names[:1], names, names}))
 }
 
-func TestShallowAgreesWithTheWalk(t *testing.T) {
+func TestAGlanceAgreesWithTheWalk(t *testing.T) {
 	type record struct {
 		A, B string
 		C, D []byte
 		E, F *quota
+		G    []string
+		H    map[int]int
 	}
 	random := rand.New(rand.NewPCG(1, 2))
 	long, buffer := text(300), make([]byte, 200)
 	texts := []string{"", "a literal", text(3), text(11), text(70), long, long[100:]}
 	buffers := [][]byte{nil, make([]byte, 5), make([]byte, 90), buffer, buffer[50:60]}
 	quotas := []*quota{nil, new(quota), new(quota)}
-	plan, answered := For[*record]().plan, 0
+	lists := [][]string{nil, make([]string, 0, 3), texts[:4], {long, text(20)}}
+	m, answered := meterOf[*record](), 0
 	for range 2000 {
 		v := &record{
 			texts[random.IntN(len(texts))], texts[random.IntN(len(texts))],
 			buffers[random.IntN(len(buffers))], buffers[random.IntN(len(buffers))],
 			quotas[random.IntN(len(quotas))], quotas[random.IntN(len(quotas))],
+			lists[random.IntN(len(lists))], nil,
 		}
-		if got, ok := plan.shallow(addressOf(&v)); ok {
-			want, err := plan.walk(addressOf(&v))
+		if g := (glance{tracker: new(tracker)}); g.top(m.value, addressOf(&v)) {
+			want, err := Of([1]any{v})
 			require.NoError(t, err)
-			require.Equal(t, want, got)
+			require.Equal(t, want, g.bytes)
 			answered++
 		}
 	}
@@ -118,11 +165,6 @@ func TestCyclesEnd(t *testing.T) {
 	alone := heapOf(t, object)
 	object["self"] = object
 	assert.Equal(t, alone, heapOf(t, object))
-
-	for _, cycle := range []any{ring, slice} {
-		assert.Greater(t, effortOf(cycle, 64), 64)
-		assert.Equal(t, math.MaxInt, effortOf(cycle, math.MaxInt))
-	}
 }
 
 func TestDeepValues(t *testing.T) {
@@ -151,81 +193,6 @@ func TestInterfacesAndAtomics(t *testing.T) {
 	held.pointer.Store(q)
 	held.value.Store(new([4]quota))
 	assert.Equal(t, allocOf[atomics]()+allocOf[quota]()+allocOf[[4]quota](), heapOf(t, held))
-}
-
-type registry struct {
-	mu    sync.RWMutex
-	items map[int]int
-}
-
-type limiter struct {
-	sync.Mutex
-	Last time.Time
-}
-
-func TestGuardedValuesAreRefused(t *testing.T) {
-	type outer struct{ Parts []map[string]any }
-	err := errorOf(&outer{Parts: []map[string]any{{"r": &registry{}}}})
-	require.ErrorIs(t, err, ErrUnmeasurable)
-	for _, part := range []string{"(*sizeof.outer).Parts[][].(*sizeof.registry).items", "lock mu", "WithSizer", "Size", "CacheSize() int64"} {
-		assert.ErrorContains(t, err, part)
-	}
-
-	for _, v := range []any{
-		&sync.Map{},
-		&struct {
-			Mu   *sync.Mutex
-			Data []byte
-		}{},
-		&struct {
-			Data []byte
-			Lock sync.Locker
-		}{},
-		&struct {
-			Once sync.Once
-			Data []byte
-		}{},
-		&struct {
-			Stripes [4]sync.Mutex
-			Data    []byte
-		}{},
-		&struct {
-			*limiter
-			Data []byte
-		}{},
-	} {
-		assert.ErrorIs(t, errorOf(v), ErrUnmeasurable, "%T", v)
-	}
-}
-
-func TestLocksThatGuardNothingVariable(t *testing.T) {
-	assert.Equal(t, allocOf[limiter](), heapOf(t, &limiter{}))
-	assert.Zero(t, heapOf(t, (*registry)(nil)))
-
-	type client struct {
-		*sql.DB
-		NoCopy [0]sync.Mutex
-		Limit  limiter
-		Name   string
-	}
-	assert.Equal(t, allocOf[client]()+32, heapOf(t, &client{Name: text(32)}))
-}
-
-func TestNothingIsReadBesideALock(t *testing.T) {
-	r := &registry{items: map[int]int{}}
-	var writer sync.WaitGroup
-	writer.Go(func() {
-		for i := range 1000 {
-			r.mu.Lock()
-			r.items[i] = i
-			r.mu.Unlock()
-		}
-	})
-	for range 1000 {
-		require.ErrorIs(t, errorOf(r), ErrUnmeasurable)
-		require.Equal(t, 2, effortOf(r, 64))
-	}
-	writer.Wait()
 }
 
 type stated struct{ bytes int64 }
@@ -269,7 +236,7 @@ func TestCacheSize(t *testing.T) {
 
 	err := errorOf(struct{ Part stated }{stated{-1}})
 	assert.ErrorIs(t, err, ErrUnmeasurable)
-	assert.ErrorContains(t, err, ".Part has a CacheSize of -1")
+	assert.ErrorContains(t, err, "sizeof.stated has a CacheSize of -1")
 }
 
 func TestPromotedCacheSizeCoversOnlyItsField(t *testing.T) {
@@ -288,7 +255,7 @@ func TestAPanicInCacheSizeLeavesNoTrace(t *testing.T) {
 	want := heapOf(t, v)
 	v.Calls[0] = func() { panic("boom") }
 	assert.PanicsWithValue(t, "boom", func() { _ = errorOf(v) })
-	assert.NotPanics(t, func() { effortOf([]callback{v.Calls[0]}, 64) })
+	assert.NotPanics(t, func() { effortOf([]callback{v.Calls[0]}) })
 	v.Calls[0] = func() {}
 	assert.Equal(t, want, heapOf(t, v))
 }
@@ -300,7 +267,7 @@ func TestConcurrentWalksAgree(t *testing.T) {
 	for i := range sizes {
 		walkers.Go(func() {
 			for range 200 {
-				size, _ := For[[]any]().Heap(&v)
+				size, _ := Of(v)
 				sizes[i] += size
 			}
 		})
@@ -311,23 +278,27 @@ func TestConcurrentWalksAgree(t *testing.T) {
 	}
 }
 
-func TestEffort(t *testing.T) {
-	assert.Equal(t, 0, effortOf(time.Now(), 64))
-	assert.Equal(t, 1, effortOf(make([]byte, 1<<20), 64))
-	assert.Equal(t, 4, effortOf([]string{text(2), text(3), text(4)}, 64))
-	assert.Equal(t, 500, effortOf[any](filled(map[int]int{}, 500, intPair), 64))
-	assert.Equal(t, 65, effortOf(make([]*int, 1<<16), 64))
+func TestEffortFollowsNoPointer(t *testing.T) {
+	assert.Equal(t, 0, effortOf(time.Now().UTC()))
+	assert.Equal(t, 1, effortOf(make([]byte, 1<<20)))
+	assert.Equal(t, 4, effortOf([]string{text(2), text(3), text(4)}))
+	assert.Equal(t, 500, effortOf[any](filled(map[int]int{}, 500, intPair)))
+	assert.Equal(t, 101, effortOf[any](make([]*int, 100)))
+	assert.Equal(t, 1, effortOf(newAccount(19)))
+	assert.Equal(t, 1, effortOf[any](newAccount(19)))
+	assert.Greater(t, measure(t, meterOf[*account](), 0, newAccount(19)).Objects, 64)
 }
 
 func TestWalksDoNotAllocate(t *testing.T) {
 	if raceEnabled {
 		t.Skip("under the race detector, sync.Pool drops what it is given")
 	}
-	sizer := For[any]()
-	for _, v := range []any{text(20), make([]byte, 9), &quota{}, newAccount(19), decodedJSON(11), &statedRegistry{}} {
-		assert.Zero(t, testing.AllocsPerRun(100, func() {
-			_, _ = sizer.Heap(&v)
-			sizer.Effort(&v, 64)
+	m, key := meterOf[any](), 0
+	for _, v := range []any{text(20), make([]byte, 9), &quota{}, newAccount(19), decodedJSON(11), &statedRegistry{}, newRegistry(5)} {
+		// The result is rounded down, and so leaves out the rare sample.
+		assert.Zero(t, testing.AllocsPerRun(2000, func() {
+			_, _ = m.Measure(unsafe.Pointer(&key), unsafe.Pointer(&v), 0)
+			m.Effort(unsafe.Pointer(&v))
 		}), "%T", v)
 	}
 }

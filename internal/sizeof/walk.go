@@ -1,14 +1,18 @@
 package sizeof
 
-// A walk visits each object reachable from a value once. It takes no lock: the value's owner must
-// not write to it meanwhile. It descends at most maxDepth references on the goroutine's stack and
-// queues what lies deeper, so a linked list of any length is safe. A small walk lives on the stack;
-// a larger one borrows a workspace (visited.go).
+// A walk visits each object reachable from an entry once. Data that has no lock must not change
+// meanwhile. A walk descends at most maxDepth references on the goroutine's stack and queues what
+// lies deeper, so a linked list of any length is safe. Depth 0 is the top of a value.
+//
+// A value is "copied" if it was put where it is by assignment: the entry's own key and value, the
+// box of an interface, and the slot of a map. A lock in it is not the one that its owner takes.
 
 import (
 	"fmt"
-	"math"
-	"reflect"
+	"log/slog"
+	"runtime"
+	"runtime/debug"
+	"sync"
 )
 
 const (
@@ -16,175 +20,311 @@ const (
 	// minTracked is the size from which pointer-free strings and arrays are counted only once.
 	// Remembering smaller ones would take most of a walk's time.
 	minTracked = 64
-	// maxStated caps the sum of CacheSize results far from overflow and far above any budget.
-	maxStated = math.MaxInt64 / 4
+	// syncMapEntryBytes is an entry of a sync.Map with its share of the tree's inner nodes.
+	syncMapEntryBytes = 14 * wordSize
+	// maxPooledLength bounds the lists of an idle walk.
+	maxPooledLength = 1024
 )
 
 type walk struct {
-	measured int64
-	stated   int64 // by CacheSize methods
-	visited  visited
+	planner *planner
+	bytes   int64
+	objects int
+
+	visited   visited
+	queue     []run // left to scan
+	held      []heldLock
+	questions []question
+	estimated []*plan
+	sharing
 }
 
 // A run is count values in a row.
 type run struct {
-	plan  *plan
-	start address
-	count uintptr
+	plan   *plan
+	start  address
+	count  uintptr
+	copied bool
 }
 
-func (p *plan) walk(a address) (int64, error) {
-	var w walk
-	refused := w.scan(p, a, 0)
-	if space := w.visited.space; space != nil {
-		for refused == nil && len(space.queue) > 0 {
-			refused = w.scanRun(space.pop(), 0).within("...")
+var walks = sync.Pool{New: func() any { return &walk{visited: newVisited()} }}
+
+func newWalk(c *planner) *walk {
+	w := walks.Get().(*walk)
+	w.planner = c
+	return w
+}
+
+// measure walks from the tops, and ends w. A walk that fails is not reused.
+func (w *walk) measure(tops ...run) (Size, error) {
+	if err := w.read(tops); err != nil {
+		return Size{}, err
+	}
+	size := Size{Bytes: roundUp(w.bytes), Objects: w.objects, Shares: w.entryShares()}
+	if err := w.ask(&size); err != nil {
+		return Size{}, err
+	}
+	if w.meter != nil && len(w.estimated) > 0 {
+		w.meter.countEstimate(w.estimated)
+	}
+	if w.tracker != nil {
+		w.tracker.schedule(size.Bytes, uint64(w.shareable)^w.origin.hash)
+	}
+	w.bytes, w.objects, w.questions, w.estimated = 0, 0, emptied(w.questions), emptied(w.estimated)
+	if w.resetSharing(); w.visited.reset() {
+		walks.Put(w)
+	}
+	return size, nil
+}
+
+// emptied returns an empty list that keeps nothing alive, with the room of list unless that is large.
+func emptied[T any](list []T) []T {
+	if cap(list) > maxPooledLength {
+		return nil
+	}
+	if len(list) > 0 {
+		clear(list)
+	}
+	return list[:0]
+}
+
+// read is the part of a walk that reads the caller's memory. It runs none of the caller's code.
+func (w *walk) read(tops []run) (err error) {
+	wasOn := debug.SetPanicOnFault(true)
+	defer func() {
+		debug.SetPanicOnFault(wasOn)
+		w.unlockAll()
+		if problem := recover(); problem != nil {
+			fault, ok := problem.(runtime.Error)
+			if !ok {
+				panic(problem)
+			}
+			err = fmt.Errorf("%w: a %v has a bad pointer, or changed while it was read (%s); use WithSizer or WithShared, pass Size with the write, or give the type a CacheSize() int64 method",
+				ErrUnmeasurable, tops[len(tops)-1].plan.typ, fault.Error())
 		}
-		space.release()
+	}()
+	for _, top := range tops {
+		depth := 1
+		if top.plan.isReference {
+			depth = 0
+		}
+		w.scan(top.plan, top.start, depth, true)
+		w.drain(0)
 	}
-	if refused != nil {
-		return 0, refused.asError(p.typ)
-	}
-	return roundUp(w.measured) + w.stated, nil
+	return nil
 }
 
-// scan charges what the value at a refers to. It keeps no reference to a, which may be a temporary.
-func (w *walk) scan(p *plan, a address, depth int) *refusal {
+// scan charges what the value at a refers to.
+func (w *walk) scan(p *plan, a address, depth int, copied bool) {
+	if len(p.locks) > 0 && !p.flat() {
+		w.guarded(p, a, depth, copied)
+	} else {
+		w.steps(p, a, depth, copied)
+	}
+}
+
+func (w *walk) steps(p *plan, a address, depth int, copied bool) {
 	for i := range p.steps {
 		s := &p.steps[i]
-		field := a.plus(s.offset)
-		var refused *refusal
-		switch s.kind {
+		switch field := a.plus(s.offset); s.kind {
 		case stepString:
-			w.text(*as[string](field))
+			w.text(s.site, *as[string](field), depth)
 		case stepSlice:
-			refused = w.slice(s.target, *as[sliceHeader](field), depth).within("[]")
+			w.slice(s.site, s.target, as[sliceHeader](field), depth)
 		case stepPointer:
-			refused = w.object(s.target, field.pointer(), depth)
-		case stepArray:
-			refused = w.scanRun(run{s.target, field, s.count}, depth).within("[]")
+			w.object(s.site, s.target, field.pointer(), depth, false)
 		case stepMap:
-			refused = w.mapping(s.target, field.pointer(), depth)
+			w.mapping(s.site, s.target, field.pointer(), depth)
 		case stepAny, stepInterface, stepAtomicValue:
-			refused = w.dynamic(field.dynamic(s.kind), depth)
+			w.dynamic(s.site, field.dynamic(s.kind), depth)
+		case stepArray:
+			w.scanRun(run{s.target, field, s.count, copied}, depth)
+		case stepLogValue:
+			w.logValue(s.site, *as[slog.Value](field), depth)
+		case stepSyncMap:
+			w.syncMap(s.site, as[sync.Map](field), depth)
 		case stepMethod:
-			refused = w.ask(s.target.typ, field)
-		case stepGuarded:
-			refused = &refusal{reason: s.reason}
-		}
-		if refused != nil {
-			return refused.within(s.path)
+			w.note(s.target, field, copied)
 		}
 	}
-	return nil
 }
 
-func (w *walk) scanRun(r run, depth int) *refusal {
-	for i := range r.count {
-		if refused := w.scan(r.plan, r.start.plus(i*r.plan.size), depth); refused != nil {
-			return refused
+func (w *walk) scanRun(r run, depth int) {
+	if r.plan.isText() {
+		for i := range r.count {
+			w.text(r.plan.steps[0].site, *as[string](r.start.plus(i * r.plan.size)), depth)
 		}
-	}
-	return nil
-}
-
-// descend scans r, which is not a temporary, now or later.
-func (w *walk) descend(r run, depth int) *refusal {
-	if r.plan.flat() {
-		return nil
-	}
-	if depth < maxDepth {
-		return w.scanRun(r, depth+1)
-	}
-	space := w.visited.workspace()
-	space.queue = append(space.queue, r)
-	return nil
-}
-
-// array charges the size bytes at start. Slices of one array end at the same address, so it is
-// known by its end, and the longest view of it counts.
-func (w *walk) array(start address, size uintptr, hasPointers bool) {
-	if start.isConstant() {
 		return
 	}
-	var known uintptr
-	if size >= minTracked || hasPointers {
-		known = w.visited.extend(start.number()+size, nil, size)
-	}
-	if size > known {
-		w.measured += packed(size, hasPointers) - packed(known, hasPointers)
+	for i := range r.count {
+		w.scan(r.plan, r.start.plus(i*r.plan.size), depth, r.copied)
 	}
 }
 
-func (w *walk) text(s string) { w.array(stringData(s), uintptr(len(s)), false) }
+// descend scans r now or later.
+func (w *walk) descend(r run, depth int) {
+	if depth < maxDepth {
+		w.scanRun(r, depth+1)
+	} else {
+		w.queue = append(w.queue, r)
+	}
+}
+
+// drain scans what was queued after the first n runs.
+func (w *walk) drain(n int) {
+	for last := len(w.queue) - 1; last >= n; last = len(w.queue) - 1 {
+		r := w.queue[last]
+		w.queue[last] = run{}
+		w.queue = w.queue[:last]
+		w.scanRun(r, 1)
+	}
+}
+
+func (w *walk) text(site site, s string, depth int) {
+	if start := stringData(s); len(s) >= minTracked {
+		w.array(site, start, uintptr(len(s)), false, depth)
+	} else if !start.isConstant() {
+		w.bytes += int64(smallSizes[len(s)])
+		w.objects += min(len(s), 1)
+	}
+}
+
+// anyArray stands for the type of an array among the visited.
+var anyArray = &plan{id: 3}
+
+// array charges the size bytes at start. Slices of one array end at the same address, so it is
+// known by its end, and the longest view of it counts. With a site, it may be a parent.
+func (w *walk) array(site site, start address, size uintptr, hasPointers bool, depth int) {
+	if start.isConstant() || size == 0 {
+		return
+	}
+	if w.objects++; size < minTracked && !hasPointers {
+		w.bytes += int64(smallSizes[size])
+		return
+	}
+	mark := w.visited.find(start.number()+size, anyArray)
+	known := mark.extent
+	if w.revisits(mark, size) {
+		return
+	}
+	role := owned
+	if mark.owner = w.owner; size >= minParentBytes && site != noSite {
+		role = w.enter(mark, site, object{start.plus(size - 1), size}, anyArray, depth)
+	}
+	if role != counted {
+		w.bytes += Alloc(size, hasPointers) - Alloc(known, hasPointers)
+		w.leave(role)
+	}
+}
 
 // slice scans no element past the length: another slice of the array may be appending there.
-func (w *walk) slice(p *plan, s sliceHeader, depth int) *refusal {
-	if s.cap == 0 {
-		return nil
+func (w *walk) slice(site site, p *plan, s *sliceHeader, depth int) {
+	elem, data, length, size := p.elem, s.data, s.len, s.cap*p.elem.size
+	if elem.flat() || length == 0 || size == 0 {
+		w.array(site, data, size, elem.hasPointers, depth)
+		return
 	}
-	elem := p.elem
-	w.array(s.data, s.cap*elem.size, elem.hasPointers)
-	if elem.flat() || s.len == 0 {
-		return nil
+	if !data.onHeap() {
+		return
 	}
-	done := w.visited.extend(s.data.number(), p, s.len)
-	if done >= s.len {
-		return nil
+	mark := w.visited.find(data.number(), p)
+	done := mark.extent
+	if w.revisits(mark, length) {
+		return
 	}
-	return w.descend(run{elem, s.data.plus(done * elem.size), s.len - done}, depth)
+	if role := w.enter(mark, site, object{data, length * elem.size}, p, depth); role != counted {
+		w.array(noSite, data, size, true, depth)
+		w.descend(run{elem, data.plus(done * elem.size), length - done, false}, depth)
+		w.leave(role)
+	}
 }
 
-func (w *walk) object(p *plan, a address, depth int) *refusal {
-	if a.isNil() || !w.visited.first(a, p) {
-		return nil
+func (w *walk) object(site site, p *plan, a address, depth int, copied bool) {
+	if a.isNil() {
+		return
 	}
-	if !a.isConstant() {
-		w.measured += packed(p.size, p.hasPointers)
+	if !a.onHeap() {
+		// The compiler makes constants of some boxes and of empty structs, which may still state a size.
+		if a.isConstant() && (copied || p.isAsked()) && !w.revisits(w.visited.find(a.number(), p), 1) {
+			w.descend(run{p, a, 1, copied}, depth)
+		}
+		return
 	}
-	return w.descend(run{p, a, 1}, depth)
-}
-
-func (w *walk) dynamic(v any, depth int) *refusal {
-	if v == nil {
-		return nil
+	activity := passive
+	if depth > 0 && p.mayServe() {
+		activity = w.planner.activityOf(p, a)
+		if activity == serving || activity == signalling && !w.ownsSignalling(site, a) {
+			return
+		}
 	}
-	p, data := planOf(v), headerOf(v).data
-	var refused *refusal
-	switch {
-	case !p.boxed:
-		refused = w.unboxed(p, data, depth)
-	case !p.flat():
-		refused = w.object(p, data, depth)
+	mark := w.visited.find(a.number(), p)
+	if w.revisits(mark, 1) {
+		return
+	}
+	if w.objects++; p.flat() && p.size < minParentBytes {
+		mark.owner = w.owner
+		w.bytes += p.alloc
+		return
+	}
+	role := w.enter(mark, site, object{a, p.size}, p, depth)
+	if role == counted {
+		return
+	}
+	switch w.bytes += p.alloc; {
+	case activity == signalling:
+		w.estimate(p, a)
+	case depth < maxDepth:
+		w.scan(p, a, depth+1, copied)
 	default:
-		w.array(data, p.size, p.hasPointers)
+		w.descend(run{p, a, 1, copied}, depth)
 	}
-	if refused != nil {
-		return refused.within(fmt.Sprintf(".(%v)", p.typ))
-	}
-	return nil
+	w.leave(role)
 }
 
-// unboxed scans a value that is the single pointer word.
-func (w *walk) unboxed(p *plan, word address, depth int) *refusal {
-	if p.flat() {
-		return nil
+func (w *walk) dynamic(site site, v any, depth int) {
+	if text, ok := v.(string); ok { // the commonest, and its box is too small to be worth a mark
+		w.array(noSite, headerOf(v).data, 2*wordSize, false, depth)
+		w.text(site, text, depth)
+		return
 	}
-	switch s := &p.steps[0]; s.kind {
-	case stepPointer:
-		return w.object(s.target, word, depth).within(s.path)
-	case stepMap:
-		return w.mapping(s.target, word, depth).within(s.path)
+	if v == nil {
+		return
 	}
-	onHeap := word // allocates, so only the rare kinds come here
-	return w.scan(p, addressOf(&onHeap), depth)
+	p, data := w.planner.planOf(v), headerOf(v).data
+	switch site = site.holding(p); {
+	case p.boxed && p.flat():
+		w.array(site, data, p.size, p.hasPointers, depth)
+	case p.boxed:
+		w.object(site, p, data, depth, true)
+	case p.flat():
+	case !p.isReference || p.isAsked():
+		word := data // allocates, so only the rare kinds come here
+		w.scan(p, addressOf(&word), max(depth, 1), true)
+	case p.steps[0].kind == stepPointer:
+		w.object(site, p.steps[0].target, data, depth, false)
+	default:
+		w.mapping(site, p, data, depth)
+	}
 }
 
-func (w *walk) ask(t reflect.Type, a address) *refusal {
-	size := a.pointerTo(t).Interface().(cacheSizer).CacheSize()
-	if size < 0 {
-		return &refusal{reason: fmt.Sprintf("has a CacheSize of %d, which must not be negative", size)}
+func (w *walk) logValue(site site, v slog.Value, depth int) {
+	switch v.Kind() {
+	case slog.KindString:
+		w.text(site, v.String(), depth)
+	case slog.KindGroup:
+		attrs := sliceHeaderOf(v.Group())
+		w.slice(site, w.planner.planOf([]slog.Attr(nil)), &attrs, depth)
+	case slog.KindTime:
+		w.dynamic(site, v.Time().Location(), depth)
+	case slog.KindAny, slog.KindLogValuer:
+		w.dynamic(site, v.Any(), depth)
 	}
-	w.stated = min(w.stated+min(size, maxStated), maxStated)
-	return nil
+}
+
+func (w *walk) syncMap(site site, m *sync.Map, depth int) {
+	for key, value := range m.Range {
+		w.bytes += syncMapEntryBytes
+		w.dynamic(site, key, depth)
+		w.dynamic(site, value, depth)
+	}
 }

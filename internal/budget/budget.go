@@ -1,0 +1,142 @@
+// Package budget counts a cache's entries and bytes, so that neither passes its limit: a writer
+// reserves room before it publishes an entry, and releases room after it unlinks one.
+//
+// Room that a writer frees by evicting stays its own credit until it is done. Nobody can take it
+// meanwhile, so a write's work is proportional to its own size, and no write adds to the usage of a
+// cache that is above a lowered limit.
+package budget
+
+import (
+	"math"
+	"sync/atomic"
+)
+
+// Unlimited stands for a limit that is not set.
+const Unlimited = math.MaxInt64
+
+// Room is an amount of both things that are limited.
+type Room struct{ Entries, Bytes int64 }
+
+// Covers reports whether r is at least need in both.
+func (r Room) Covers(need Room) bool { return r.Entries >= need.Entries && r.Bytes >= need.Bytes }
+
+type cacheLine [64]byte
+
+// An Account is the room that one cache uses, with its limits. It is safe for concurrent use.
+type Account struct {
+	maxEntries, maxBytes atomic.Int64
+	wanted               atomic.Int64
+	bytesWhenLowered     atomic.Int64
+	_                    cacheLine
+	entries              atomic.Int64 // stored, or reserved by a write under way
+	_                    cacheLine
+	bytes                atomic.Int64
+	_                    cacheLine
+}
+
+// SetLimit changes the limits. Room that is in use beyond them stays so until it is released.
+func (a *Account) SetLimit(limit Room) {
+	a.maxEntries.Store(limit.Entries)
+	a.maxBytes.Store(limit.Bytes)
+	a.wanted.Store(0)
+	a.bytesWhenLowered.Store(a.bytes.Load())
+}
+
+// Limit returns the limits in force.
+func (a *Account) Limit() Room { return Room{a.maxEntries.Load(), a.maxBytes.Load()} }
+
+// Entries returns the entries in use.
+func (a *Account) Entries() int64 { return a.entries.Load() }
+
+// Bytes returns the bytes in use.
+func (a *Account) Bytes() int64 { return a.bytes.Load() }
+
+// FreeBytes returns the bytes that are not in use. It is negative above a lowered limit.
+func (a *Account) FreeBytes() int64 { return a.maxBytes.Load() - a.bytes.Load() }
+
+// Exceeded reports whether the usage is above a lowered limit.
+func (a *Account) Exceeded() bool { return a.entries.Load() > a.maxEntries.Load() || a.FreeBytes() < 0 }
+
+// take adds n to counter unless that would pass limit.
+func take(counter *atomic.Int64, n, limit int64) bool {
+	if limit == Unlimited {
+		counter.Add(n)
+		return true
+	}
+	for {
+		used := counter.Load()
+		if n > limit-used {
+			return false
+		}
+		if counter.CompareAndSwap(used, used+n) {
+			return true
+		}
+	}
+}
+
+// Reserve tops credit up to need from the free room, of which it leaves spare bytes. It reports whether there was enough.
+func (a *Account) Reserve(need Room, credit *Room, spare int64) bool {
+	if short := need.Entries - credit.Entries; short > 0 {
+		if !take(&a.entries, short, a.maxEntries.Load()) {
+			return false
+		}
+		credit.Entries += short
+	}
+	if short := need.Bytes - credit.Bytes; short > 0 {
+		if !take(&a.bytes, short, a.maxBytes.Load()-spare) {
+			return false
+		}
+		credit.Bytes += short
+	}
+	return true
+}
+
+// Release gives room back.
+func (a *Account) Release(r Room) {
+	if r.Entries != 0 {
+		a.entries.Add(-r.Entries)
+	}
+	a.ReleaseBytes(r.Bytes)
+}
+
+// ReleaseBytes gives bytes back.
+func (a *Account) ReleaseBytes(bytes int64) {
+	if bytes != 0 {
+		a.bytes.Add(-bytes)
+	}
+}
+
+// ReserveOverhead reserves bytes for a table or for history, if the usage then stays within ceiling.
+// If they do not fit and the need is pressing, they are Wanted.
+func (a *Account) ReserveOverhead(bytes, ceiling int64, pressing bool) bool {
+	wanted := a.wanted.Load()
+	if take(&a.bytes, bytes, ceiling) {
+		if wanted != 0 {
+			a.wanted.Store(0) // whoever still wants room will ask again
+		}
+		return true
+	}
+	if pressing && bytes > wanted && bytes <= ceiling/2 {
+		a.wanted.Store(bytes)
+	}
+	return false
+}
+
+// Wanted returns the size of a table or piece of history that did not fit. Writers gather room for it.
+func (a *Account) Wanted() int64 { return a.wanted.Load() }
+
+// EndGathering forgets the Wanted bytes if they are free, since nobody has come to claim them.
+func (a *Account) EndGathering() {
+	if wanted := a.wanted.Load(); wanted <= a.FreeBytes() {
+		a.wanted.CompareAndSwap(wanted, 0)
+	}
+}
+
+// Ceiling returns the usage up to which work that is not a write may reserve a table. Above a
+// lowered limit that is the usage at the moment of lowering, or tables could never shrink.
+func (a *Account) Ceiling() int64 {
+	if a.FreeBytes() < 0 {
+		return a.bytesWhenLowered.Load()
+	}
+	return a.maxBytes.Load()
+}

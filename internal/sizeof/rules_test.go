@@ -1,0 +1,92 @@
+package sizeof
+
+import (
+	"bytes"
+	"context"
+	"io"
+	"net"
+	"os"
+	"reflect"
+	"sync"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+)
+
+// A holder has a megabyte beside what may mark it as a service.
+type holder[T any] struct {
+	marker T
+	data   []byte
+}
+
+func holding[T any](marker T) any { return &holder[T]{marker, make([]byte, 1<<20)} }
+
+type pointsTo struct{ target any }
+
+func TestWhatMarksAService(t *testing.T) {
+	conn, peer := net.Pipe()
+	defer conn.Close()
+	defer peer.Close()
+	type pool struct {
+		sync.Mutex
+		idle []*holder[net.Conn]
+	}
+	for _, service := range []any{
+		holding(make(chan int)), holding(make(chan struct{})), holding(conn), holding(os.Stderr), holding[io.Writer](os.Stderr),
+		holding(struct{ inner chan<- string }{make(chan string)}), holding([]net.Conn{conn}), holding(map[string]chan int{}),
+		&holder[pool]{pool{idle: []*holder[net.Conn]{}}, make([]byte, 1<<20)},
+	} {
+		assert.Equal(t, allocOf[pointsTo](), heapOf(t, &pointsTo{service}), "%T", service)
+		assert.Greater(t, heapOf(t, service), int64(1<<20), "%T at the top", service)
+	}
+	for _, data := range []any{
+		holding[chan int](nil), holding[net.Conn](nil), holding[io.Writer](new(bytes.Buffer)), holding(func() {}),
+		holding(context.Background()), holding(holding(make(chan int))),
+	} {
+		assert.InDelta(t, 1<<20, heapOf(t, &pointsTo{data}), 200, "%T", data)
+	}
+}
+
+func TestAServiceIsNotRead(t *testing.T) {
+	type hub struct {
+		members map[int]string
+		join    chan int
+	}
+	h := &hub{map[int]string{}, make(chan int, 16)}
+	var owner sync.WaitGroup
+	owner.Go(func() {
+		for i := range h.join {
+			h.members[i] = "member"
+		}
+	})
+	m := meterOf[pointsTo]()
+	for i := range 2000 {
+		h.join <- i
+		assert.Zero(t, measure(t, m, i, pointsTo{h}))
+	}
+	close(h.join)
+	owner.Wait()
+}
+
+func TestResultsWithAReadyChannelTurnOutToBeData(t *testing.T) {
+	workers, results, worker := meterOf[pointsTo](), meterOf[pointsTo](), holding(make(chan struct{}))
+	var kept []any
+	for i := range 2 * distinctSignalling {
+		kept = append(kept, holding(make(chan struct{})))
+		assert.Zero(t, measure(t, workers, i, pointsTo{worker}))
+		if size := measure(t, results, i, pointsTo{kept[i]}); i > distinctSignalling {
+			assert.InDelta(t, 1<<20, size.Bytes, 100)
+		}
+	}
+}
+
+func TestDeclaredSharedTypes(t *testing.T) {
+	value := &struct {
+		Buffer *bytes.Buffer
+		Any    any
+	}{bytes.NewBufferString(text(1000)), bytes.NewBufferString(text(1000))}
+	for _, shared := range []reflect.Type{reflect.TypeFor[bytes.Buffer](), reflect.TypeFor[*bytes.Buffer](), reflect.TypeFor[io.Reader]()} {
+		assert.Equal(t, Alloc(3*wordSize, true), measure[any](t, meterOf[any](shared), 0, value).Bytes, shared)
+	}
+	assert.Greater(t, heapOf[any](t, value), int64(2000), "other meters are not affected")
+}

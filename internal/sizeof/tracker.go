@@ -1,0 +1,181 @@
+package sizeof
+
+// The tracker finds the sites at which a cache's entries share objects. A site is a field, element
+// or map value of some type, through which a walk reaches objects.
+//
+// Now and then a walk is sampled: the tracker remembers the first object at each of its sites. Every
+// walk compares its objects with those, which costs a load each. An object that returns from an
+// unrelated write gives its site a score. While that is high, each object at the site becomes a
+// parent (sharing.go), so that even its first entry is not charged for it. While it is above zero,
+// objects are looked up among the parents. Each miss lowers it.
+//
+// Sites and samples share slots, and scores are updated without a lock. Such errors cost time or a
+// few bytes, or delay the discovery. What is charged is decided by the Ledger, which is exact.
+
+import (
+	"slices"
+	"sync"
+	"sync/atomic"
+	"weak"
+)
+
+type site uint32
+
+const (
+	noSite    site = 0
+	siteSlots      = 1024
+
+	sampleSlots    = 128
+	samplesPerWalk = 32
+	firstSampled   = 16 // walks at the start
+	// A walk that finds n bytes has the next ones sampled with a chance of (n + baseBytes) / sampleBytes.
+	sampleBytes = 1 << 20
+	baseBytes   = 256
+	sampledRun  = 2
+
+	eagerScore = 4096
+	hitScore   = 64 // so a site stays eager while one object in 64 returns
+	maxScore   = eagerScore + 16*hitScore
+
+	// distinctSignalling is how many objects in a row must differ before those of a site count as data.
+	distinctSignalling = 16
+)
+
+// holding returns the site of the interfaces at s that hold a p.
+func (s site) holding(p *plan) site { return (s+site(p.id)*0x9e37)<<1 | 1 }
+
+// An origin tells one write from another.
+type origin struct {
+	hash uint64  // of the key
+	top  uintptr // the address of the value's top, if it is a reference
+}
+
+// related reports whether the writes are of one key or of one value, which is not sharing.
+func (o origin) related(other origin) bool {
+	return o.hash == other.hash || o.top != 0 && o.top == other.top
+}
+
+type tracker struct {
+	due     atomic.Int32                            // walks to sample
+	scores  atomic.Pointer[[siteSlots]atomic.Int32] // made for the first hit
+	watched [sampleSlots]atomic.Uintptr             // the addresses of the samples
+
+	mu      sync.Mutex // guards samples, and writes to watched
+	samples [sampleSlots]sample
+
+	signalling sync.Map // site to *sightings
+}
+
+type sample struct {
+	object weak.Pointer[byte] // tells the object from a later one at its address
+	origin origin
+}
+
+func newTracker() *tracker {
+	t := new(tracker)
+	t.due.Store(firstSampled)
+	return t
+}
+
+func sampleSlot(a address) uint64 { return spread(a.number()) >> 32 % sampleSlots }
+
+// schedule may have the next walks sampled, after one that found that many bytes.
+func (t *tracker) schedule(bytes int64, random uint64) {
+	if int64(random*0x9e3779b97f4a7c15>>32%sampleBytes) < bytes+baseBytes && t.due.Load() <= 0 {
+		t.due.Store(sampledRun)
+	}
+}
+
+// concerns reports whether the object at a, reached at s, may be shared.
+func (t *tracker) concerns(s site, a address) bool { return t.watches(a) || t.score(s) > 0 }
+
+func (t *tracker) watches(a address) bool { return t.watched[sampleSlot(a)].Load() == a.number() }
+
+func (t *tracker) score(s site) int32 {
+	if scores := t.scores.Load(); scores != nil {
+		return scores[s%siteSlots].Load()
+	}
+	return 0
+}
+
+func (t *tracker) hit(s site) {
+	if t.scores.Load() == nil {
+		t.scores.CompareAndSwap(nil, new([siteSlots]atomic.Int32))
+	}
+	if score := t.score(s); score < maxScore {
+		t.scores.Load()[s%siteSlots].Store(max(score, eagerScore) + hitScore)
+	}
+}
+
+// miss reports whether s is still eager.
+func (t *tracker) miss(s site) bool {
+	return t.score(s) > 0 && t.scores.Load()[s%siteSlots].Add(-1) > eagerScore
+}
+
+func (t *tracker) remember(a address, from origin) {
+	s := sample{origin: from}
+	if pinningTells {
+		if !a.canBePinned() {
+			return // a weak pointer to foreign memory would end the program
+		}
+		s.object = weak.Make(as[byte](a))
+	}
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.samples[sampleSlot(a)] = s
+	t.watched[sampleSlot(a)].Store(a.number())
+}
+
+// returns reports whether the object at a is a sample from an unrelated write. It drops any other sample there.
+func (t *tracker) returns(a address, from origin) bool {
+	if !t.watches(a) {
+		return false
+	}
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	s := &t.samples[sampleSlot(a)]
+	if (!pinningTells || s.object.Value() == as[byte](a)) && !s.origin.related(from) {
+		return true
+	}
+	t.watched[sampleSlot(a)].Store(0)
+	return false
+}
+
+// sightings are the first signalling objects at a site.
+type sightings struct {
+	verdict atomic.Int32 // an activity plus one, once it is known
+	mu      sync.Mutex   // guards seen
+	seen    []sighting
+}
+
+type sighting struct {
+	addr   uintptr
+	origin origin
+}
+
+// isData reports whether the signalling objects at s have turned out to differ from write to write,
+// as results do and workers do not.
+func (t *tracker) isData(s site, a address, from origin) bool {
+	found, ok := t.signalling.Load(s)
+	if !ok {
+		found, _ = t.signalling.LoadOrStore(s, new(sightings))
+	}
+	g := found.(*sightings)
+	if g.verdict.Load() == 0 {
+		g.add(sighting{a.number(), from})
+	}
+	return g.verdict.Load() == int32(passive)+1
+}
+
+func (g *sightings) add(next sighting) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	switch i := slices.IndexFunc(g.seen, func(s sighting) bool { return s.addr == next.addr }); {
+	case i >= 0 && !g.seen[i].origin.related(next.origin):
+		g.verdict.CompareAndSwap(0, int32(serving)+1)
+	case len(g.seen) == distinctSignalling:
+		g.verdict.CompareAndSwap(0, int32(passive)+1)
+	case i < 0 && !slices.ContainsFunc(g.seen, func(s sighting) bool { return s.origin == next.origin }):
+		g.seen = append(g.seen, next)
+	}
+}

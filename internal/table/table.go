@@ -1,0 +1,174 @@
+// Package table is one array of hash buckets, with an index of the keys in it that can expire.
+//
+// A table serves one shard, that is, one of several equal ranges of 32-bit hashes. Its buckets divide
+// that range evenly and in order, so a table may have any size, and the order of hashes is the same in all.
+//
+// While a shard is resized, its table has a next one, and new keys go only there. Rehashing publishes
+// an entry in the next table before it clears the old slot, and a table keeps its link to the next
+// for ever, so a reader that missed the entry finds it further on.
+//
+// Methods that change a table need the shard's lock. The others need none.
+package table
+
+import (
+	"sync/atomic"
+	"unsafe"
+
+	"github.com/ember/ember/internal/clock"
+	"github.com/ember/ember/internal/entry"
+	"github.com/ember/ember/internal/sizeof"
+)
+
+const (
+	never       = clock.Never
+	bucketBytes = unsafe.Sizeof(Bucket{})
+
+	// emptyVisits is how many empty buckets one step of rehashing may pass, as in Redis.
+	emptyVisits = 10
+)
+
+// A Table is an array of buckets.
+type Table struct {
+	buckets  []Bucket
+	next     atomic.Pointer[Table]
+	index    []atomic.Uint64 // see index.go
+	shards   uint32          // multiplying a hash by it gives the hash's position in its shard's range
+	rehashed int32           // the buckets below this one have moved to next
+}
+
+// New returns an empty table for one of that many shards, a power of two.
+func New(buckets, shards int) *Table {
+	return &Table{buckets: make([]Bucket, buckets), index: make([]atomic.Uint64, indexWords(buckets)), shards: uint32(shards)}
+}
+
+// Cost returns the bytes that a table of that many buckets takes, without its overflow buckets.
+func Cost(buckets int) int64 {
+	return sizeof.Alloc(unsafe.Sizeof(Table{}), true) +
+		sizeof.Alloc(uintptr(buckets)*bucketBytes, true) +
+		sizeof.Alloc(uintptr(indexWords(buckets))*8, false)
+}
+
+// RoundUp returns the most buckets that take no more memory than that many.
+func RoundUp(buckets int) int {
+	const allocatorHeader = 8
+	return max(buckets, int((sizeof.Alloc(uintptr(buckets)*bucketBytes, true)-allocatorHeader)/int64(bucketBytes)))
+}
+
+// Len returns the number of buckets.
+func (t *Table) Len() int { return len(t.buckets) }
+
+// Next returns the table that t is being moved to, or nil.
+func (t *Table) Next() *Table { return t.next.Load() }
+
+// Home returns the index of the bucket for a hash.
+func (t *Table) Home(hash uint32) int {
+	return int(uint64(hash*t.shards) * uint64(len(t.buckets)) >> 32)
+}
+
+// End returns the least position in the shard's range that lies beyond a bucket. The range has 1<<32 positions.
+func (t *Table) End(home int) uint64 {
+	size := uint64(len(t.buckets))
+	return (uint64(home+1)<<32 + size - 1) / size
+}
+
+// Bucket returns the first bucket of a chain.
+func (t *Table) Bucket(home int) *Bucket { return &t.buckets[home] }
+
+// EndsAt reports whether a search need not go beyond the bucket of t that control was just read from.
+func (t *Table) EndsAt(control Control) bool { return control&overflowed == 0 && t.next.Load() == nil }
+
+// Find returns the first entry with this hash that accept agrees to, and its place. It searches t,
+// which may be nil, and the tables after it.
+func (t *Table) Find(hash uint32, accept func(*entry.Entry) bool) (*entry.Entry, Place) {
+	for ; t != nil; t = t.Next() {
+		home := t.Home(hash)
+		for b := &t.buckets[home]; b != nil; b = b.next.Load() {
+			control := b.Control()
+			for m := control.Matches(hash); m != 0; m &= m - 1 {
+				if e := b.Entry(m.First()); e != nil && e.Hash() == hash && (accept == nil || accept(e)) {
+					return e, Place{t, b, home, m.First()}
+				}
+			}
+			if control&overflowed == 0 {
+				break
+			}
+		}
+	}
+	return nil, Place{}
+}
+
+// AppendChain appends the entries of a class in one chain.
+func (t *Table) AppendChain(entries []*entry.Entry, home int, class Class) []*entry.Entry {
+	return t.buckets[home].appendChain(entries, class)
+}
+
+// Sweep appends whole chains of a class, from *cursor on, until entries has at least want elements.
+// It reports whether it reached the end, where the cursor returns to 0.
+//
+// The cursor counts the buckets of t, which may be nil, and then those of the next table. During a
+// resize a lap may miss or repeat an entry, which sampling can afford.
+func (t *Table) Sweep(cursor *int, class Class, want int, entries []*entry.Entry) (_ []*entry.Entry, ended bool) {
+	for passed := 0; t != nil; t = t.Next() {
+		for home := max(*cursor-passed, 0); home < len(t.buckets); home++ {
+			if class == Timed {
+				home = t.timedChains().next(home)
+				if home >= len(t.buckets) {
+					break
+				}
+			}
+			entries = t.buckets[home].appendChain(entries, class)
+			if len(entries) >= want {
+				*cursor = passed + home + 1
+				return entries, false
+			}
+		}
+		passed += len(t.buckets)
+	}
+	*cursor = 0
+	return entries, true
+}
+
+// Add inserts e, which has that deadline and whose key is in neither t nor the next table.
+func (t *Table) Add(e *entry.Entry, deadline int64) {
+	if next := t.Next(); next != nil {
+		t = next
+	}
+	home, timed := t.Home(e.Hash()), deadline != never
+	if timed {
+		t.timedChains().set(home, true)
+		t.NoteDeadline(home/GroupSize, deadline)
+	}
+	t.buckets[home].add(e, timed)
+}
+
+// BeginRehash gives t a next table of that many buckets.
+func (t *Table) BeginRehash(buckets int) { t.next.Store(New(buckets, int(t.shards))) }
+
+// Rehashed returns how many of t's buckets have moved to the next table.
+func (t *Table) Rehashed() int { return int(t.rehashed) }
+
+// Rehash moves up to steps chains that are not empty to the next table, and reports whether none is left.
+func (t *Table) Rehash(steps int, c *clock.Clock) (done bool) {
+	var buffer [2 * Slots]*entry.Entry
+	var deadlineBuffer [len(buffer)]int64
+	for visits := steps * emptyVisits; steps > 0 && visits > 0 && t.Rehashed() < len(t.buckets); t.rehashed++ {
+		b := &t.buckets[t.rehashed]
+		chain := b.appendChain(buffer[:0], All)
+		if len(chain) == 0 {
+			visits--
+			continue
+		}
+		steps--
+		// Reading every entry before the first store lets their cache misses overlap.
+		deadlines := deadlineBuffer[:0]
+		for _, e := range chain {
+			deadlines = append(deadlines, e.Deadline(c))
+		}
+		for i, e := range chain {
+			t.Add(e, deadlines[i])
+		}
+		b.empty()
+		t.timedChains().set(t.Rehashed(), false)
+	}
+	return t.Rehashed() == len(t.buckets)
+}

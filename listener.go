@@ -1,0 +1,158 @@
+package ember
+
+// Reports to the listener. Whoever removes a value collects a notice under the lock, and delivers it afterwards.
+
+import (
+	"fmt"
+	"runtime/debug"
+	"slices"
+	"sync"
+
+	"github.com/ember/ember/internal/entry"
+	"github.com/ember/ember/internal/stackmark"
+)
+
+// A Cause says why a value left the cache.
+type Cause uint8
+
+const (
+	unreported Cause = iota
+	// Deleted means that a call removed the key: Delete, DeleteTag, a deadline set in the past and so on.
+	Deleted
+	// Replaced means that a write stored another value under the key.
+	Replaced
+	// Expired means that the entry's TTL or idle timeout ran out.
+	Expired
+	// Evicted means that the policy removed the entry to make room, or that a write of its key was too large or unmeasurable.
+	Evicted
+	// Cleared means that Clear or ClearAsync removed the entry.
+	Cleared
+	// Closed means that the cache was closed.
+	Closed
+	// Rejected means that a loader or a snapshot gave the value, but it was never stored.
+	Rejected
+)
+
+// String returns the cause's name in lower case.
+func (c Cause) String() string {
+	if c < Deleted || c > Rejected {
+		return fmt.Sprintf("Cause(%d)", uint8(c))
+	}
+	return [...]string{"deleted", "replaced", "expired", "evicted", "cleared", "closed", "rejected"}[c-Deleted]
+}
+
+// A notice is a call that the listener is owed.
+type notice struct {
+	entry *entry.Entry
+	cause Cause
+	lazy  bool
+}
+
+func (o *operation) noticeOf(e *entry.Entry, cause Cause) notice {
+	var lazy bool
+	switch switches := &o.cfg.lazyFree; cause {
+	case Deleted:
+		lazy = o.deleteLazily
+	case Replaced, Rejected:
+		lazy = switches.ServerDel
+	case Expired:
+		lazy = switches.Expire
+	case Evicted:
+		lazy = switches.Eviction
+	case Cleared:
+		lazy = switches.UserFlush
+	}
+	return notice{e, cause, lazy && e.Is(entry.Heavy)}
+}
+
+func (o *operation) notify(e *entry.Entry, cause Cause) {
+	if n := o.noticeOf(e, cause); o.first.entry == nil {
+		o.first = n
+	} else {
+		o.more = append(o.more, n)
+	}
+}
+
+// deliver reports o's notices, of which there is at least one.
+func (c *core) deliver(o *operation) {
+	if o.more == nil {
+		first := o.first
+		o.first.entry = nil
+		c.dispatch(first)
+		return
+	}
+	c.runInline(&job{notices: o.takeNotices(nil)})
+}
+
+// takeNotices moves o's notices to the end of list.
+func (o *operation) takeNotices(list []notice) []notice {
+	if o.first.entry != nil {
+		list = append(append(list, o.first), o.more...)
+		o.first.entry, o.more = nil, nil
+	}
+	return list
+}
+
+// rejection returns the notice for the value in a holder, which was made for the cache and never stored.
+func (c *core) rejection(holder *entry.Entry) notice {
+	e, o := c.typed.copyEntry(entry.HasSize, holder), c.begin()
+	var flags entry.Flags
+	if c.heavy(e, 0) {
+		flags = entry.Heavy
+	}
+	e.InitSize(c.layout.OwnCost(e), flags)
+	return o.noticeOf(e, Rejected)
+}
+
+// dispatch reports n now, or queues it.
+func (c *core) dispatch(n notice) {
+	if n.lazy {
+		n.lazy = false
+		c.runLazily(&job{notices: []notice{n}, objects: 1, bytes: c.layout.Cost(n.entry)})
+		return
+	}
+	// The call that happened to evict a value is not at fault for a panic in the listener.
+	defer func() {
+		if problem := recover(); problem != nil {
+			c.config.Load().log().Error("ember: the listener panicked", "panic", problem, "stack", string(debug.Stack()))
+		}
+	}()
+	stackmark.Call(c.mark, func() { c.typed.callListener(n.entry, n.cause) })
+}
+
+// closing counts, for each cache, the calls of its listener that are waiting in the Close of another.
+var closing = struct {
+	sync.Mutex
+	listeners map[stackmark.Mark]int
+}{listeners: map[stackmark.Mark]int{}}
+
+// awaitBackground waits for the listener's calls in the background, unless that could deadlock:
+// because the caller is one of them, or because one of them is itself waiting for a listener in Close.
+func (c *core) awaitBackground() {
+	inside := stackmark.Marks()
+	if len(inside) != 0 {
+		if slices.Contains(inside, c.mark) || !countClosing(inside, 1, c.mark) {
+			return
+		}
+		defer countClosing(inside, -1, 0)
+	}
+	resume := c.ticker.Pause()
+	resume()
+	c.lazy.wait()
+}
+
+// countClosing adds n to the count of each of those caches, unless the cache to be closed has a count, and reports whether it did.
+func countClosing(caches []stackmark.Mark, n int, toBeClosed stackmark.Mark) bool {
+	closing.Lock()
+	defer closing.Unlock()
+	if closing.listeners[toBeClosed] != 0 {
+		return false
+	}
+	for _, mark := range caches {
+		closing.listeners[mark] += n
+		if closing.listeners[mark] == 0 {
+			delete(closing.listeners, mark)
+		}
+	}
+	return true
+}

@@ -1,0 +1,200 @@
+package ember
+
+// Retry delays. After a load fails, its key is not loaded again for a while.
+//
+// A key that has a stale value keeps the delay in its entry, at no cost. For a key that has none, the
+// failure is registered in the shard in place of the flight, so that whatever ends a flight ends the
+// delay too. Such failures count against the budget. They may use all the free room, but displace
+// values only up to a small share, so that an outage does not evict what can still be served.
+
+import (
+	"container/list"
+	"errors"
+	"math"
+	"sync"
+	"sync/atomic"
+	"time"
+	"unsafe"
+
+	"github.com/ember/ember/internal/budget"
+	"github.com/ember/ember/internal/clock"
+	"github.com/ember/ember/internal/entry"
+	"github.com/ember/ember/internal/sizeof"
+)
+
+const (
+	maxDoublings = 5
+	// A failure is remembered for this many of the first delay, which is longer than any delay, so that the next can be longer.
+	rememberedDelays = 2 << maxDoublings
+
+	failureShare = 32 // of the byte budget
+	// minFailures may be remembered under any limit on entries, and otherwise as many as that limit.
+	minFailures = 1024
+)
+
+var errRetryDelayed = errors.New("ember: the last load of this key failed, and its retry delay has not passed")
+
+// A failure is the part of a flight that only a remembered failure has.
+type failure struct {
+	retryAt, forgetAt int64
+	bytes             int64
+	element           *list.Element
+}
+
+// failures lists the remembered failures, the oldest first. Its lock is taken under a shard's.
+type failures struct {
+	bytes atomic.Int64
+	mu    sync.Mutex
+	list  list.List // of *flight
+}
+
+func (fs *failures) add(f *flight) {
+	fs.mu.Lock()
+	defer fs.mu.Unlock()
+	f.failure.element = fs.list.PushBack(f)
+	fs.bytes.Add(f.failure.bytes)
+}
+
+// remove returns the bytes that f took, which is none unless it is a failure.
+func (fs *failures) remove(f *flight) int64 {
+	if f.failure == nil {
+		return 0
+	}
+	fs.mu.Lock()
+	defer fs.mu.Unlock()
+	fs.list.Remove(f.failure.element)
+	fs.bytes.Add(-f.failure.bytes)
+	return f.failure.bytes
+}
+
+// oldest returns the oldest failure, or nil, and how many there are.
+func (fs *failures) oldest() (*flight, int) {
+	if fs.bytes.Load() == 0 {
+		return nil, 0
+	}
+	fs.mu.Lock()
+	defer fs.mu.Unlock()
+	if fs.list.Len() == 0 {
+		return nil, 0
+	}
+	return fs.list.Front().Value.(*flight), fs.list.Len()
+}
+
+// retryIsDelayed reports whether the last reload of e failed, and the next is not due yet.
+func retryIsDelayed(e *entry.Entry, now int64) bool {
+	return e.Has(entry.HasRefresh) && e.NextAttempt().Failures() > 0 && now < e.NextAttempt().Due()
+}
+
+// afterDelays returns the reading that is some multiple of the first delay from now.
+func afterDelays(now int64, multiple float64, cfg *config) int64 {
+	return clock.Add(now, time.Duration(min(float64(cfg.retryDelay)*multiple, math.MaxInt64/2)))
+}
+
+// retryAt returns when a key may be loaded again, if that many of its loads had failed in a row before this one.
+func (c *core) retryAt(now int64, earlierFailures int, cfg *config) int64 {
+	return afterDelays(now, float64(int(1)<<min(earlierFailures, maxDoublings))*(1+c.randomFraction(cfg)/2), cfg)
+}
+
+// endFailed ends the registration of a flight that failed with err, and starts its key's retry delay.
+func (c *core) endFailed(f *flight, err error, tags []string, notices *[]notice) {
+	cfg := c.config.Load()
+	switch {
+	case cfg.retryDelay == 0 || f.load.call.Interrupted() || errors.Is(err, ErrLoadCycle): // those two say nothing about the source
+		c.endUnstored(f, false)
+	case f.old == nil:
+		c.rememberFailure(f, err, tags, notices)
+	default:
+		// The delay comes first, or a caller could start another load in between.
+		if f.old.Has(entry.HasRefresh) && f.state.Load() == pending {
+			now, next := c.clock.Now(), f.old.NextAttempt()
+			for !f.old.MoveAttempt(next, entry.NewAttempt(c.retryAt(now, next.Failures(), cfg), next.Failures()+1)) {
+				next = f.old.NextAttempt()
+			}
+		}
+		c.endUnstored(f, false)
+	}
+}
+
+// rememberFailure registers a failure in place of f, if f is still registered and there is room.
+func (c *core) rememberFailure(f *flight, err error, tags []string, notices *[]notice) {
+	o := c.begin()
+	now := c.readClock(&o)
+	failed := &flight{
+		holder: c.typed.copyEntry(0, c.typed.holdKeyOf(f.holder)), err: err, inherited: tags, checked: f.load.since, failures: f.failures + 1,
+		failure: &failure{retryAt: c.retryAt(now, f.failures, o.cfg), forgetAt: afterDelays(now, rememberedDelays, o.cfg)},
+	}
+	c.copyKeyStrings(failed.holder)
+	need := budget.Room{Bytes: c.failureCost(failed)}
+	failed.failure.bytes = need.Bytes
+
+	if _, count := c.loads.failures.oldest(); int64(count) >= max(o.cfg.maxEntries, minFailures) {
+		c.forgetFailure(&o)
+	}
+	fits := c.budget.Reserve(need, &o.credit, c.budget.Wanted())
+	if !fits && need.Bytes <= c.budget.Limit().Bytes/failureShare {
+		v := c.takeEvictor(o.cfg)
+		fits = c.makeRoom(v, need, &o)
+		v.mu.Unlock()
+	}
+	s := c.dict.shardOf(f.holder.Hash())
+	s.mu.Lock()
+	if c.isRegistered(s, f) {
+		c.unregister(s, f)
+		if fits {
+			c.register(s, failed)
+			c.loads.failures.add(failed)
+			o.credit.Bytes -= need.Bytes
+		}
+	}
+	s.mu.Unlock()
+	*notices = o.takeNotices(*notices)
+	c.releaseCredit(&o)
+	c.ticker.Wake()
+}
+
+// failureCost returns about what a remembered failure keeps alive.
+func (c *core) failureCost(f *flight) int64 {
+	const mapSlot = 32
+	bytes := mapSlot + c.layout.Cost(f.holder) + c.sizeOfKey(f.holder).Bytes
+	for _, size := range []uintptr{unsafe.Sizeof(flight{}), unsafe.Sizeof(failure{}), unsafe.Sizeof(list.Element{})} {
+		bytes += sizeof.Alloc(size, true)
+	}
+	tagBytes, _ := sizeof.Of(f.inherited) // strings can always be measured
+	// An error may point to a request or a client that is in use, so it is judged by its text, which a wrapped one holds twice.
+	const errorHeaders = 64
+	return bytes + tagBytes + errorHeaders + 2*int64(len(f.err.Error()))
+}
+
+// forgetFailure forgets the oldest failure and credits o with its room. It reports false if there is none.
+func (c *core) forgetFailure(o *operation) bool {
+	f, _ := c.loads.failures.oldest()
+	if f == nil {
+		return false
+	}
+	s := c.dict.shardOf(f.holder.Hash())
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if c.isRegistered(s, f) {
+		o.credit.Bytes += c.unregister(s, f)
+	}
+	return true
+}
+
+// forgetExcessFailure is forgetFailure if failures take more than their share.
+func (c *core) forgetExcessFailure(o *operation) bool {
+	bytes := c.loads.failures.bytes.Load()
+	return bytes != 0 && bytes > c.budget.Limit().Bytes/failureShare && c.forgetFailure(o)
+}
+
+// forgetOldFailures spends up to limit on forgetting failures that no longer matter, and reports whether any are left.
+func (c *core) forgetOldFailures(limit time.Duration) bool {
+	o, start := c.begin(), time.Now()
+	defer c.releaseCredit(&o)
+	for {
+		f, _ := c.loads.failures.oldest()
+		if f == nil || c.readClock(&o) < f.failure.forgetAt || time.Since(start) > limit {
+			return f != nil
+		}
+		c.forgetFailure(&o)
+	}
+}

@@ -1,0 +1,210 @@
+package ember
+
+// Making room: for one write, by evicting until its credit is enough, and after a lowered limit, in
+// slices of time. internal/budget has the counters, and evict.go chooses the victims.
+
+import (
+	"fmt"
+	"math"
+	"runtime"
+	"sync"
+	"time"
+
+	"github.com/ember/ember/internal/budget"
+	"github.com/ember/ember/internal/entry"
+)
+
+const (
+	// gatherStep is how many bytes beyond its own size a write evicts toward room that a table wants.
+	gatherStep = 256
+	// victimsPerTurn is how many entries are evicted before others get a turn with the evictor, or the time is looked at.
+	victimsPerTurn = 16
+)
+
+// reserve gives w credit for need, and e its eviction field. It reports false if there is no room to be had.
+func (c *core) reserve(w *write, e *entry.Entry, need budget.Room) bool {
+	o := &w.op
+	// Whatever may read the clock comes first: should that panic, no credit is held.
+	if w.old != nil {
+		e.InitField(c.fieldAfterWrite(w.old, w.unobserved, o.cfg))
+		if need.Bytes <= 0 || c.budget.Reserve(need, &o.credit, c.budget.Wanted()) {
+			return true
+		}
+	} else {
+		c.keepTime(o.cfg)
+	}
+	if w.freeRoomOnly {
+		e.InitField(w.field)
+		return c.budget.Reserve(need, &o.credit, c.budget.Wanted())
+	}
+	c.readClockIfNeeded(o)
+	v := c.takeEvictor(o.cfg)
+	fits := c.makeRoom(v, need, o) || c.budget.Reserve(need, &o.credit, c.bytesForGrowth(w))
+	if fits && w.old == nil {
+		if !w.hasField {
+			w.field, w.hasField = c.admit(v, w.hash, o), true
+		}
+		e.InitField(w.field)
+	}
+	v.mu.Unlock()
+	return fits
+}
+
+// makeRoom evicts until o has credit for need, and reports false if it ran out of victims.
+// It leaves alone the room that is being gathered for a table, and gathers a little more.
+func (c *core) makeRoom(v *evictor, need budget.Room, o *operation) bool {
+	for victims := 1; !c.budget.Reserve(need, &o.credit, c.budget.Wanted()); victims++ {
+		if !(o.credit.Entries >= need.Entries && c.forgetExcessFailure(o)) && !c.evictOne(v, o) {
+			return false
+		}
+		if o.credit.Covers(need) {
+			break
+		}
+		if victims%victimsPerTurn == 0 {
+			c.shareEvictor(v, o.cfg)
+		}
+	}
+	if wanted := c.budget.Wanted(); wanted != 0 {
+		c.gatherRoom(v, need, wanted, o)
+	}
+	return true
+}
+
+// gatherRoom evicts a little more than the write needs, while the wanted bytes are not free.
+func (c *core) gatherRoom(v *evictor, need budget.Room, wanted int64, o *operation) {
+	for victims := 1; ; victims++ {
+		spare := o.credit.Bytes - need.Bytes
+		if c.budget.FreeBytes() >= wanted-spare {
+			c.ticker.Wake() // it starts the resize if no write to that shard does, and ends the gathering
+			return
+		}
+		if spare >= max(need.Bytes, 0)+gatherStep || !c.evictOne(v, o) {
+			return
+		}
+		if victims%victimsPerTurn == 0 {
+			c.shareEvictor(v, o.cfg)
+		}
+	}
+}
+
+// bytesForGrowth returns the free bytes that w must leave although nothing can be evicted. Without
+// that, a full cache whose entries become smaller could never grow its tables.
+func (c *core) bytesForGrowth(w *write) int64 {
+	if wanted := c.budget.Wanted(); wanted != 0 && w.stored == nil && c.dict.crowded(w.hash) {
+		return wanted
+	}
+	return 0
+}
+
+// confirmFull is called, with no credit held, by a write of e that found neither room nor a victim.
+// It returns ErrOutOfMemory if stored entries leave no room. It returns nil if the write should try
+// again, because the room was held by other writes under way, or by what is only overhead, or because its key has changed.
+func (c *core) confirmFull(w *write, e *entry.Entry, need budget.Room) error {
+	if w.freeRoomOnly {
+		return ErrOutOfMemory
+	}
+	policy, limit, bytesBefore := w.op.cfg.policy, c.budget.Limit(), c.budget.Bytes()
+	var stored budget.Room
+	victims, changed := 0, false
+	c.dict.eachShard(func(s *shard) {
+		for s.count <= 1 && c.resize(s, backgroundSteps, limit.Bytes) {
+			continue // every byte may be needed
+		}
+		stored.Entries += int64(s.count)
+		stored.Bytes += s.bytes
+		victims += policy.evictable(s)
+		if s == c.dict.shardOf(w.hash) {
+			current, _ := c.findKeyOf(e)
+			changed = current != w.stored
+		}
+	})
+	if w.stored != nil && policy.mayEvict(w.stored) {
+		victims--
+	}
+	if changed || victims > 0 {
+		return nil
+	}
+	need.Bytes += c.bytesForGrowth(w)
+	if need.Bytes > c.budget.FreeBytes() {
+		c.dropHistory()
+		c.forgetFailure(&w.op)
+		c.releaseCredit(&w.op)
+	}
+	stored.Bytes += c.overheadBytes()
+	fits := func(need, used, limit int64) bool { return need <= 0 || need <= limit-used }
+	if c.budget.Bytes() < bytesBefore || fits(need.Entries, stored.Entries, limit.Entries) && fits(need.Bytes, stored.Bytes, limit.Bytes) {
+		runtime.Gosched()
+		return nil
+	}
+	return fmt.Errorf("%w (policy %v, %d entries, %d bytes)", ErrOutOfMemory, policy, stored.Entries, stored.Bytes)
+}
+
+// overheadBytes returns all that is in the budget and is not the cost of an entry.
+func (c *core) overheadBytes() int64 {
+	return c.counts.tableBytes.Load() + c.tags.Bytes() + c.meter.SharedBytes() + c.model.HistoryBytes() + c.loads.failures.bytes.Load()
+}
+
+// sliceFor returns how long one slice of eviction may run, by Redis's formula.
+func sliceFor(tenacity int) time.Duration {
+	switch {
+	case tenacity <= 10:
+		return time.Duration(tenacity) * 50 * time.Microsecond
+	case tenacity < 100:
+		return time.Duration(float64(500*time.Microsecond) * math.Pow(1.15, float64(tenacity-10)))
+	}
+	return math.MaxInt64
+}
+
+// reclaimSlice evicts toward a lowered limit for one slice of time. It reports whether another slice would get further.
+func (c *core) reclaimSlice() bool {
+	start, slice := time.Now(), sliceFor(c.config.Load().tenacity)
+	for {
+		o, over := c.begin(), c.budget.Exceeded()
+		c.overage.observe(over)
+		if !over {
+			return false
+		}
+		c.trimHistory()
+		// Tables shrink first, or entries would be evicted to pay for empty buckets.
+		if c.budget.FreeBytes() < 0 && c.resizeFor(slice-time.Since(start), o.cfg) {
+			return true
+		}
+		o.reclaiming = true
+		c.readClockIfNeeded(&o)
+		v := c.takeEvictor(o.cfg)
+		evicting := true
+		for i := 0; i < victimsPerTurn && evicting && c.budget.Exceeded(); i++ {
+			evicting = c.budget.FreeBytes() < 0 && c.forgetExcessFailure(&o) || c.evictOne(v, &o)
+			c.releaseCredit(&o)
+		}
+		v.mu.Unlock()
+		c.finish(&o)
+		if !evicting {
+			return c.resizeFor(slice, o.cfg) // smaller tables are all that is left to gain
+		}
+		if time.Since(start) >= slice {
+			return true
+		}
+	}
+}
+
+// overage times how long the cache is above a lowered limit.
+type overage struct {
+	mu    sync.Mutex
+	since time.Time // zero while within the limit
+	past  time.Duration
+}
+
+func (o *overage) observe(over bool) (current, total time.Duration) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	if !o.since.IsZero() {
+		current = time.Since(o.since)
+	} else if over {
+		o.since = time.Now()
+	}
+	if !over {
+		o.since, o.past, current = time.Time{}, o.past+current, 0
+	}
+	return current, o.past + current
+}
