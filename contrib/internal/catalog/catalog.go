@@ -51,11 +51,18 @@ func Of(s ember.Stats) []Metric {
 		{"ember.memory.limit", Gauge, Bytes, float64(s.MaxMemory), "The budget, or 0 for none."},
 		{"ember.memory.entries", Gauge, Bytes, float64(s.EntryBytes), "Memory in keys, values and their entries."},
 		{"ember.memory.tables", Gauge, Bytes, float64(s.TableBytes), "Memory in hash tables."},
+		{"ember.memory.shared", Gauge, Bytes, float64(s.SharedBytes), "Memory in objects that several entries refer to."},
+		{"ember.memory.failures", Gauge, Bytes, float64(s.FailureBytes), "Memory in failed loads, kept for their retry delay."},
 		{"ember.memory.tags", Gauge, Bytes, float64(s.TagBytes), "Memory in the index of tags."},
 		{"ember.memory.history", Gauge, Bytes, float64(s.HistoryBytes), "Memory in Adaptive's record of evicted keys."},
 
 		{"ember.evictions", Counter, Count, float64(s.Evicted), "Entries evicted to make room."},
-		{"ember.refused_writes", Counter, Count, float64(s.RefusedWrites), "Writes that got ErrOutOfMemory."},
+		{"ember.refused_writes", Counter, Count, float64(s.RefusedWrites), "Writes that were refused, for any cause."},
+		{"ember.refusals.out_of_memory", Counter, Count, float64(s.RefusedOutOfMemory), "Writes that got ErrOutOfMemory."},
+		{"ember.refusals.too_large", Counter, Count, float64(s.RefusedTooLarge), "Writes that got ErrTooLarge."},
+		{"ember.refusals.unmeasurable", Counter, Count, float64(s.RefusedUnmeasurable), "Writes that got ErrUnmeasurable."},
+		{"ember.refusals.invalid", Counter, Count, float64(s.RefusedInvalid), "Writes with an invalid key or option."},
+		{"ember.estimated_writes", Counter, Count, float64(s.EstimatedWrites), "Writes whose value was in use, and so was estimated."},
 		{"ember.over_limit.current", Gauge, Seconds, s.OverLimitTime.Seconds(), "How long the cache has now been above a lowered limit."},
 		{"ember.over_limit.time", Counter, Seconds, s.TotalOverLimitTime.Seconds(), "Time spent above lowered limits."},
 
@@ -68,6 +75,8 @@ func Of(s ember.Stats) []Metric {
 
 		{"ember.loads", Counter, Count, float64(s.Loads), "Keys whose load began, refreshes included."},
 		{"ember.load_failures", Counter, Count, float64(s.LoadFailures), "Keys whose load failed; ErrNotFound is not a failure."},
+		{"ember.load.time", Counter, Seconds, s.LoadTime.Seconds(), "Time spent in loaders."},
+		{"ember.stale_fallbacks", Counter, Count, float64(s.StaleFallbacks), "Values served beyond WithMaxStale, for want of a newer one."},
 		{"ember.refreshes", Counter, Count, float64(s.Refreshes), "Keys whose background refresh began."},
 		{"ember.refresh_failures", Counter, Count, float64(s.RefreshFailures), "Keys whose background refresh failed."},
 
