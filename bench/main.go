@@ -3,7 +3,7 @@
 //
 // Usage:
 //
-//	go run . [flags] [latency] [throughput] [memory] [budget] [hitratio]
+//	go run . [flags] [latency] [recipes] [throughput] [memory] [budget] [hitratio]
 //
 // With no part named it runs all of them, hitratio only if -traces is given. See -help for the flags.
 package main
@@ -33,6 +33,9 @@ func (p part) String() string { return p.name }
 var allParts = []part{
 	{name: "latency", measure: measureLatency, charts: []chart{
 		{table: "growth", title: "Slowest Set while a cache grows", axis: "milliseconds (lower is better)"},
+	}},
+	{name: "recipes", measure: measureRecipes, charts: []chart{
+		{table: "recipe", title: "ember's throughput over otter's in the manual's recipes", axis: "ratio (ember is faster right of the line)", mark: 1},
 	}},
 	{name: "throughput", measure: measureThroughput, charts: []chart{
 		{table: "load", title: "ember's throughput over each peer's", axis: "ratio (ember is faster right of the line)", mark: 1},

@@ -22,6 +22,10 @@ type settings struct {
 	duration   time.Duration
 	rounds     int
 
+	recipes      []recipe
+	recipeSizes  []int
+	recipeWindow time.Duration
+
 	shapes  []shape
 	budgets []int64
 
@@ -42,6 +46,8 @@ var fullDefaults = map[string]string{
 	"goroutines":      "1,2,16",
 	"budgets":         "1mb,16mb,128mb,1gb",
 	"latency-entries": "4M",
+	"recipe-sizes":    "10K,1M",
+	"recipe-window":   "2s",
 }
 
 // A list is a flag of comma-separated items.
@@ -126,6 +132,9 @@ func parseSettings(flags *flag.FlagSet, args []string) (*settings, error) {
 	listFlag(flags, &s.keys, "keys", "int,string", "throughput: key `types`, of "+joined(allKeyTypes), oneOf(allKeyTypes))
 	listFlag(flags, &s.sizes, "sizes", "1K,100K", "throughput and memory: `entries` in a cache", entries)
 	listFlag(flags, &s.goroutines, "goroutines", "2", "throughput: `numbers` of goroutines", countIn(1, 4096))
+	listFlag(flags, &s.recipes, "recipes", joined(allRecipes), "recipes: their `names`", oneOf(allRecipes))
+	listFlag(flags, &s.recipeSizes, "recipe-sizes", "10K", "recipes: `entries` in a cache", entries)
+	flags.DurationVar(&s.recipeWindow, "recipe-window", 200*time.Millisecond, "recipes: the length of a round")
 	listFlag(flags, &s.shapes, "shapes", joined(allShapes), "budget: value `shapes`", oneOf(allShapes))
 	listFlag(flags, &s.budgets, "budgets", "1mb,8mb", "budget: `sizes` for WithMaxMemory", parseBudget)
 	flags.Func("latency-entries", "latency: the `entries` to grow to; half as many expire or are evicted from (default 1M)", func(text string) (err error) {
@@ -133,7 +142,7 @@ func parseSettings(flags *flag.FlagSet, args []string) (*settings, error) {
 		return err
 	})
 	flags.DurationVar(&s.duration, "duration", 40*time.Millisecond, "throughput: the length of a round")
-	flags.IntVar(&s.rounds, "rounds", 3, "throughput and latency: rounds to take the median of")
+	flags.IntVar(&s.rounds, "rounds", 3, "recipes, throughput and latency: rounds to take the median of")
 	flags.StringVar(&s.traces, "traces", "", "hitratio: the `folder` of traces")
 	flags.BoolVar(&s.live, "live", false, "hitratio: run the peers instead of quoting cells.tsv")
 	flags.IntVar(&s.callers, "callers", 1, "hitratio: goroutines that share each trace")
