@@ -5,6 +5,7 @@ package nearcache_test
 import (
 	"context"
 	"fmt"
+	"strings"
 	"testing"
 	"time"
 
@@ -56,6 +57,26 @@ func TestCluster(t *testing.T) {
 		}
 	})
 
+	t.Run("batches span the nodes", func(t *testing.T) {
+		keys := numbered(200)
+		want := must(writer.GetOrLoadMany(ctx, keys, loadedMany("v"), nearcache.Tags("batch")))
+		assert.Len(t, want, len(keys))
+		assert.Equal(t, want, must(reader.GetMany(ctx, keys)))
+		holds(t, reader, "199", "v")
+		assert.Equal(t, len(keys), must(writer.DeleteTag(ctx, "batch")))
+	})
+
+	t.Run("the documented permissions are enough", func(t *testing.T) {
+		rule := strings.Fields("on >secret " + permissions + " +cluster|slots +cluster|shards +command +readonly")
+		for _, node := range append([]*redistest.Node{cluster.Replica}, cluster.Primaries...) {
+			require.NoError(t, node.Admin.ACLSetUser(ctx, "app", rule...).Err())
+		}
+		client := cluster.Client(t, redis.ClusterOptions{Username: "app", Password: "secret"})
+		for call, err := range everyCall(ctx, open(t, client, nearcache.Config[string, int]{Namespace: "limited"})) {
+			assert.NoError(t, err, call)
+		}
+	})
+
 	t.Run("calls wait for a moving slot", func(t *testing.T) {
 		from, to := cluster.Primaries[1], cluster.Primaries[2]
 		key, slot := keyOn(t, writer, from)
@@ -75,7 +96,7 @@ func TestCluster(t *testing.T) {
 	})
 
 	t.Run("three processes agree", func(t *testing.T) {
-		w := newWorkload(t, func() redis.UniversalClient { return cluster.Client(t, redis.ClusterOptions{}) })
+		w := newWorkload(t, textConfig{}, func() redis.UniversalClient { return cluster.Client(t, redis.ClusterOptions{}) })
 		w.lossless = true
 		w.through(t, func() {
 			from, to := cluster.Primaries[2], cluster.Primaries[1]

@@ -13,7 +13,7 @@ import (
 // Config describes a [Cache]. Only Namespace is required.
 type Config[K comparable, V any] struct {
 	// Namespace keeps this cache's keys and tags apart from others on the server. It may hold any bytes.
-	// Processes that share it must share their types and codecs, so put a version in it.
+	// Processes that share it must share their codecs.
 	Namespace string
 	// TTL is the lifetime of a value whose write or loader gives none. Zero means no limit.
 	TTL time.Duration
@@ -24,16 +24,25 @@ type Config[K comparable, V any] struct {
 	MaxStaleness time.Duration
 	// Timeout limits each exchange with the server, retries included. The default is two seconds.
 	Timeout time.Duration
-	// LoadTimeout limits each call of a loader. The default is 30 seconds.
+	// LoadTimeout limits each call of a loader, and the wait for other processes' loads. The default is 30 seconds.
 	LoadTimeout time.Duration
+	// RedialInterval is how often a new connection checks that the client's address still leads to the tracked server.
+	// The default is half of MaxStaleness, but at least 100 ms, or with TLS ten seconds. A ClusterClient needs no check.
+	RedialInterval time.Duration
 
-	// MaxMemory limits the bytes held by local copies. The default is 64 MiB.
+	// MaxMemory limits the bytes held by local copies. The default is 64 MiB, unless LocalOptions set a limit.
 	MaxMemory int64
 	// Sizer gives the size of a local copy, for types that ember cannot measure. See [ember.WithSizer].
 	Sizer func(K, V) int64
+	// LocalOptions configure the ember cache of local copies: its budget, name, policy, statistics and so on. They do not
+	// affect the server or loaders. Options that name the value's type, such as a listener, are refused.
+	LocalOptions []ember.Option
 
 	// Codec encodes values. By default strings are stored as they are,
 	// integers in decimal, and other types by [ember.DefaultCodec].
+	//
+	// A codec whose bytes depend on the type's layout, as that one's do, has a method Fingerprint() uint64.
+	// A value written under another fingerprint is not decoded; see [ErrTypeMismatch].
 	Codec ember.Codec[V]
 	// KeyCodec encodes keys, with the same default. Equal keys must give equal
 	// bytes, and a key that does not decode to itself is refused.
@@ -44,14 +53,16 @@ type Config[K comparable, V any] struct {
 	Logger *slog.Logger
 }
 
-const minStaleness = 10 * time.Millisecond
+const (
+	minStaleness     = 10 * time.Millisecond
+	defaultMaxMemory = 64 << 20
+)
 
 // resolve checks c and fills in its defaults.
 func (c *Config[K, V]) resolve() (err error) {
 	c.MaxStaleness = cmp.Or(c.MaxStaleness, time.Second)
 	c.Timeout = cmp.Or(c.Timeout, 2*time.Second)
 	c.LoadTimeout = cmp.Or(c.LoadTimeout, 30*time.Second)
-	c.MaxMemory = cmp.Or(c.MaxMemory, 64<<20)
 	c.Logger = cmp.Or(c.Logger, slog.Default()).With("namespace", c.Namespace)
 
 	switch {
@@ -65,6 +76,8 @@ func (c *Config[K, V]) resolve() (err error) {
 		return fmt.Errorf("nearcache: Config.Timeout is negative: %v", c.Timeout)
 	case c.LoadTimeout < 0:
 		return fmt.Errorf("nearcache: Config.LoadTimeout is negative: %v", c.LoadTimeout)
+	case c.RedialInterval < 0:
+		return fmt.Errorf("nearcache: Config.RedialInterval is negative: %v", c.RedialInterval)
 	case c.MaxMemory < 0:
 		return fmt.Errorf("nearcache: Config.MaxMemory is negative: %d", c.MaxMemory)
 	}

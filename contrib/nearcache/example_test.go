@@ -78,6 +78,31 @@ func ExampleCache_DeleteTag() {
 	// 2 <nil>
 }
 
+func ExampleCache_GetOrLoadMany() {
+	ctx := context.Background()
+	client := redis.NewClient(&redis.Options{Addr: os.Getenv("REDIS_ADDR")})
+	defer client.Close()
+	prices, err := nearcache.New(client, nearcache.Config[string, int]{Namespace: "prices", TTL: time.Hour})
+	if err != nil {
+		log.Fatal(err)
+	}
+	defer prices.Close()
+
+	query := func(_ context.Context, products []string) (map[string]int, error) {
+		fmt.Println("loading", products)
+		return map[string]int{"tea": 3, "cake": 5}, nil
+	}
+	fmt.Println(prices.GetOrLoadMany(ctx, []string{"tea"}, query))
+	fmt.Println(prices.GetOrLoadMany(ctx, []string{"tea", "cake", "soup"}, query))
+	fmt.Println(prices.GetMany(ctx, []string{"cake", "soup"}))
+	// Output:
+	// loading [tea]
+	// map[tea:3] <nil>
+	// loading [cake soup]
+	// map[cake:5 tea:3] <nil>
+	// map[cake:5] <nil>
+}
+
 func ExampleIncr() {
 	ctx := context.Background()
 	client := redis.NewClient(&redis.Options{Addr: os.Getenv("REDIS_ADDR")})

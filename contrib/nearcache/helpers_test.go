@@ -6,9 +6,12 @@ import (
 	"bytes"
 	"cmp"
 	"context"
+	"fmt"
 	"io"
 	"log/slog"
 	"net"
+	"strconv"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -63,6 +66,13 @@ func open[K comparable, V any](t *testing.T, client redis.UniversalClient, confi
 func steady(t *testing.T, client redis.UniversalClient) *textCache {
 	t.Helper()
 	return open(t, client, textConfig{MaxStaleness: time.Hour})
+}
+
+// dial returns a client that is closed when the test ends.
+func dial(t *testing.T, options redis.Options) *redis.Client {
+	client := redis.NewClient(&options)
+	t.Cleanup(func() { client.Close() })
+	return client
 }
 
 func eventually(t *testing.T, check func(t *assert.CollectT)) {
@@ -140,14 +150,49 @@ func (g *gate) pass() {
 
 func (g *gate) open() { close(g.opened) }
 
+// numbered returns the keys "0", "1" and so on.
+func numbered(count int) []string {
+	keys := make([]string, count)
+	for i := range keys {
+		keys[i] = strconv.Itoa(i)
+	}
+	return keys
+}
+
 func loaded(value string) func(context.Context, string) (string, error) {
 	return func(context.Context, string) (string, error) { return value, nil }
+}
+
+// loader returns a loader for one call, which waits at the gate.
+func (g *gate) loader(value string) func(context.Context, string) (string, error) {
+	return func(context.Context, string) (string, error) {
+		g.pass()
+		return value, nil
+	}
+}
+
+func loadedMany(value string) func(context.Context, []string) (map[string]string, error) {
+	return func(_ context.Context, keys []string) (map[string]string, error) {
+		values := map[string]string{}
+		for _, key := range keys {
+			values[key] = value
+		}
+		return values, nil
+	}
+}
+
+// scriptRuns returns how many scripts the server has been asked for.
+func scriptRuns(t *testing.T, admin *redis.Client) (runs int) {
+	_, stats, _ := strings.Cut(admin.Info(t.Context(), "commandstats").Val(), "cmdstat_evalsha:")
+	_, _ = fmt.Sscanf(stats, "calls=%d", &runs)
+	return runs
 }
 
 // A network sits between one client and its servers, and misbehaves on request.
 type network struct {
 	target      atomic.Pointer[string] // where new connections go, if not where they asked
 	silent      atomic.Bool            // tracking connections deliver nothing
+	scriptTrips atomic.Int32           // writes to the server that hold scripts
 	lostReplies atomic.Int32           // how many replies to scripts to lose, with their connections
 	heldReply   atomic.Pointer[gate]   // holds the next reply to a script
 	heldRequest atomic.Pointer[gate]   // holds the next script on its way to the server
@@ -157,9 +202,7 @@ type network struct {
 }
 
 func (n *network) client(t *testing.T, s *redistest.Server) *redis.Client {
-	client := redis.NewClient(&redis.Options{Addr: s.Addr, Dialer: n.dial})
-	t.Cleanup(func() { client.Close() })
-	return client
+	return dial(t, redis.Options{Addr: s.Addr, Dialer: n.dial})
 }
 
 func (n *network) dial(ctx context.Context, kind, addr string) (net.Conn, error) {
@@ -202,6 +245,7 @@ func (c *faultyConn) Write(p []byte) (int, error) {
 		})
 	}
 	if c.sentScript.Load() {
+		c.network.scriptTrips.Add(1)
 		if g := c.network.heldRequest.Swap(nil); g != nil {
 			g.pass()
 		}

@@ -1,169 +1,238 @@
 package nearcache
 
-// Before a loader runs, a claim is put on the server in the place of the missing value. Any write to the
-// key by any client replaces or removes the claim, and the loaded value is stored only if the claim still
-// stands. A value's tags are known only after the load, so a claim also notes a position in the partition's
-// log of deleted tags, and the value is refused if one of its tags has been logged since.
-//
-// Callers in one process share a load only if the server gave them the same claim and position, so a caller
-// never joins a load that a finished write has overtaken. Processes do not wait for each other: the first to finish stores.
+// A loading call goes in rounds. Each reads the keys that it still wants and claims the missing ones (claim.go). It loads
+// those whose claims this process holds (sharedload.go), and only then waits for other processes, so that overlapping
+// batches cannot wait for each other.
 //
 // A loaded value becomes a local copy at its next read, like any other value on the server.
 
 import (
+	"cmp"
 	"context"
-	"crypto/rand"
-	"fmt"
+	"errors"
 	"slices"
-	"time"
 
 	"github.com/ember/ember"
 )
 
-// A claim is the permission to store a loaded value. The zero claim stands for a load without the server.
-type claim struct {
-	id, logID, logCount string
-}
+// maxAwaitedLoads is how many loads of a key by other processes a call waits for. After one that stored nothing, a single
+// process tries again. After two, each loads for itself, or a key that the source lacks would make them all queue.
+const maxAwaitedLoads = 2
 
-type loadKey[K comparable] struct {
-	key K
-	claim
-}
+var errNilLoader = errors.New("nearcache: the loader is nil")
 
-// GetOrLoad is [Cache.Get], but if the server has no value it calls load and stores the result, unless
-// the key was written or one of the value's tags deleted meanwhile. Concurrent callers in this
-// process share one load. If the server fails, the loaded value is returned and kept nowhere.
-func (c *Cache[K, V]) GetOrLoad(ctx context.Context, key K, load func(context.Context, K) (V, error), opts ...SetOption) (V, error) {
+// A loader leaves out the keys that its source does not have. With an error, only its results' tags count.
+type loader[K comparable, V any] func(context.Context, []K) (map[K]ember.Result[V], error)
+
+// GetOrLoad is [Cache.Get], but if the server has no value of this type it calls load and stores the result,
+// unless the key was written or one of the value's tags deleted meanwhile. If the server fails, the loaded
+// value is returned and kept nowhere.
+//
+// Concurrent callers in all processes share one load. Those in other processes wait for it for up to
+// [Config.LoadTimeout], and one of them takes over if it fails or its process dies.
+func (c *Cache[K, V]) GetOrLoad(ctx context.Context, key K, load func(context.Context, K) (V, error), opts ...SetOption) (value V, err error) {
 	if value, ok := c.hit(key); ok {
 		return value, nil
 	}
-	return c.loadSlow(ctx, key, opts, func(ctx context.Context, key K) (ember.Result[V], error) {
+	if load == nil {
+		return value, errNilLoader
+	}
+	return c.loadOne(ctx, key, opts, func(ctx context.Context, key K) (ember.Result[V], error) {
 		value, err := load(ctx, key)
 		return ember.Result[V]{Value: value}, err
 	})
 }
 
-// GetOrLoadResult is [Cache.GetOrLoad] for a loader that decides how its value is stored.
-// The result's TTL or ExpireAt overrides the options, its tags are added to theirs, and its Size is not used.
-func (c *Cache[K, V]) GetOrLoadResult(ctx context.Context, key K, load func(context.Context, K) (ember.Result[V], error), opts ...SetOption) (V, error) {
+// GetOrLoadResult is [Cache.GetOrLoad] for a loader that decides how its value is stored. The result's TTL or
+// ExpireAt overrides the options, its tags are added to theirs, and NoStore is heeded. Its other fields are not used.
+func (c *Cache[K, V]) GetOrLoadResult(ctx context.Context, key K, load func(context.Context, K) (ember.Result[V], error), opts ...SetOption) (value V, err error) {
 	if value, ok := c.hit(key); ok {
 		return value, nil
 	}
-	return c.loadSlow(ctx, key, opts, load)
+	if load == nil {
+		return value, errNilLoader
+	}
+	return c.loadOne(ctx, key, opts, load)
 }
 
-// loadLimit covers a loader and the exchanges around it: a read, a fill and a release.
-func (c *Cache[K, V]) loadLimit() time.Duration { return c.config.LoadTimeout + 3*c.config.Timeout }
+func (c *Cache[K, V]) loadOne(ctx context.Context, key K, opts []SetOption, load func(context.Context, K) (ember.Result[V], error)) (V, error) {
+	values := map[K]V{}
+	err := c.loadInto(ctx, values, []K{key}, opts, func(ctx context.Context, _ []K) (map[K]ember.Result[V], error) {
+		result, err := load(ctx, key)
+		return map[K]ember.Result[V]{key: result}, err
+	})
+	return values[key], err
+}
 
-func (c *Cache[K, V]) loadSlow(ctx context.Context, key K, opts []SetOption, load func(context.Context, K) (ember.Result[V], error)) (value V, err error) {
-	how, err := c.settings(opts)
-	if err != nil {
-		return value, err
+// GetOrLoadMany is [Cache.GetMany], but calls load once for the keys that are missing and that no process is loading,
+// and again for any that it takes over. A key that load leaves out of its map is left out of the result. Otherwise
+// the rules are those of [Cache.GetOrLoad]. With an error it also returns the values that it did get.
+func (c *Cache[K, V]) GetOrLoadMany(ctx context.Context, keys []K, load func(context.Context, []K) (map[K]V, error), opts ...SetOption) (map[K]V, error) {
+	values, missing := c.hits(keys)
+	if len(missing) == 0 {
+		return values, nil
 	}
-	at, err := c.locate(key)
-	if err != nil {
-		return value, err
+	if load == nil {
+		return values, errNilLoader
 	}
-
-	var held claim
-	for held == (claim{}) && !at.unreachable.Load() {
-		var found bool
-		if value, found, err = c.fetch(ctx, key, at); err == nil && !found {
-			held, err = c.claim(ctx, at)
+	return values, c.loadInto(ctx, values, missing, opts, func(ctx context.Context, keys []K) (map[K]ember.Result[V], error) {
+		loaded, err := load(ctx, keys)
+		if errors.Is(err, ember.ErrNotFound) {
+			// A batch says "not found" by leaving a key out. Callers must not take its failure for that.
+			err = errors.New("nearcache: the batch loader failed: " + err.Error())
 		}
-		if isServerFailure(err) {
-			break
+		results := make(map[K]ember.Result[V], len(loaded))
+		for key, value := range loaded {
+			results[key] = ember.Result[V]{Value: value}
 		}
-		if err != nil || found {
-			return value, err
-		}
-	}
-
-	return c.loads.GetOrLoadResult(ctx, loadKey[K]{key, held}, func(ctx context.Context, _ loadKey[K]) (ember.Result[V], error) {
-		value, err := c.loadUnder(ctx, held, at, how, func(ctx context.Context) (ember.Result[V], error) { return load(ctx, key) })
-		return ember.Result[V]{Value: value, NoStore: true}, err
+		return results, err
 	})
 }
 
-// claim returns the zero claim if a value has appeared.
-func (c *Cache[K, V]) claim(ctx context.Context, at place) (claim, error) {
-	cmd, err := c.server.run(ctx, claimScript, at, rand.Text(), millis(c.loadLimit()))
-	if err != nil {
-		return claim{}, err
-	}
-	fields, err := cmd.StringSlice()
-	if len(fields) == 0 {
-		return claim{}, err
-	}
-	return claim{id: fields[0], logID: fields[1], logCount: fields[2]}, nil
+// A loadCall is the state of one loading call.
+type loadCall[K comparable, V any] struct {
+	cache *Cache[K, V]
+	load  loader[K, V]
+	began instant
+
+	how        settings
+	badOptions error // as in ember, it is reported only if there is something to load
+
+	values map[K]V
+	err    error // the first
 }
 
-func (c *Cache[K, V]) loadUnder(ctx context.Context, held claim, at place, how settings, load func(context.Context) (ember.Result[V], error)) (V, error) {
-	var zero V
-	standing := held != claim{}
-	if standing {
-		// Another load under this claim may have ended between the caller's getting it and coming here.
-		if value, found, _ := c.readThrough(ctx, at); found {
-			return value, nil
-		}
-		defer func() {
-			if standing {
-				// If this fails, the claim expires by itself.
-				_, _ = c.server.run(context.WithoutCancel(ctx), releaseScript, at, held.id)
-			}
-		}()
-	}
-
-	c.counts.loads.Add(1)
-	limited, cancel := context.WithTimeout(ctx, c.config.LoadTimeout)
-	defer cancel()
-	result, err := load(limited)
-	if err != nil {
-		return zero, err
-	}
-	how, keep, err := withResult(how, result)
-	if err != nil {
-		return zero, err
-	}
-	if !keep {
-		return result.Value, nil
-	}
-	encoded, err := c.encode(result.Value)
-	if err != nil {
-		return zero, err
-	}
-	if standing && c.fill(ctx, held, at, encoded, how) {
-		standing = false
-	} else {
-		c.counts.unstoredLoads.Add(1)
-	}
-	return result.Value, nil
+// A wanted is a key that a loading call has no answer for yet.
+type wanted[K comparable] struct {
+	key     K
+	at      place    // zero if the server has never answered
+	claim   *claim   // of this round; a shared load or wait may go on reading it
+	awaited []string // other processes' claims
 }
 
-// withResult applies a loader's choices to how, and reports whether there is anything to store.
-func withResult[V any](how settings, result ember.Result[V]) (_ settings, keep bool, _ error) {
-	switch {
-	case result.TTL < 0:
-		return how, false, fmt.Errorf("%w: the loader's TTL is %v", ember.ErrInvalidTTL, result.TTL)
-	case result.TTL > 0 && !result.ExpireAt.IsZero():
-		return how, false, fmt.Errorf("%w: the loader gave both TTL and ExpireAt", ember.ErrInvalidTTL)
-	case result.TTL > 0:
-		how.ttl = result.TTL
-	case !result.ExpireAt.IsZero():
-		if how.ttl = time.Until(result.ExpireAt).Truncate(time.Millisecond); how.ttl <= 0 {
-			return how, false, nil
+func (c *Cache[K, V]) loadInto(ctx context.Context, values map[K]V, keys []K, opts []SetOption, load loader[K, V]) error {
+	call := &loadCall[K, V]{cache: c, load: load, began: now(), values: values}
+	call.how, call.badOptions = c.settings(opts)
+	pending, err := call.locate(ctx, keys)
+	for err == nil && len(pending) > 0 {
+		pending, err = call.round(ctx, pending)
+	}
+	return cmp.Or(err, call.err)
+}
+
+func (call *loadCall[K, V]) locate(ctx context.Context, keys []K) ([]*wanted[K], error) {
+	c := call.cache
+	var partitions layout
+	if !c.server.unreached.Load() || c.server.knownLayout.Load() != nil {
+		var err error
+		if partitions, err = c.server.layout(ctx); err != nil && !isServerFailure(err) {
+			return nil, err
 		}
 	}
-	how.tags = slices.Concat(how.tags, result.Tags)
-	return how, !result.NoStore, nil
+	pending := make([]*wanted[K], len(keys))
+	for i, key := range keys {
+		encoded, err := c.encodeKey(key)
+		if err != nil {
+			return nil, err
+		}
+		pending[i] = &wanted[K]{key: key}
+		if partitions != nil {
+			pending[i].at = partitions.place(encoded)
+		}
+	}
+	return pending, nil
 }
 
-// fill reports whether the server stored the value.
-func (c *Cache[K, V]) fill(ctx context.Context, held claim, at place, encoded string, how settings) bool {
-	cmd, err := c.server.run(ctx, fillScript, at, how.withTags(held.id, held.logID, held.logCount, encoded, millis(how.ttl))...)
-	if err != nil {
-		c.config.Logger.WarnContext(ctx, "nearcache: a loaded value was not stored", "error", err)
-		return false
+// round returns the keys that need another.
+func (call *loadCall[K, V]) round(ctx context.Context, pending []*wanted[K]) (again []*wanted[K], err error) {
+	c := call.cache
+	missing, own := call.read(ctx, pending)
+	if len(missing)+len(own) == 0 {
+		return nil, nil
 	}
-	return cmd.Val() == int64(1)
+	if call.badOptions != nil {
+		return nil, call.badOptions
+	}
+	for _, w := range own {
+		w.claim = c.serverlessClaim()
+	}
+
+	claims := make([]*claim, len(missing))
+	for i, w := range missing {
+		w.claim = &claim{place: w.at}
+		claims[i] = w.claim
+	}
+	loadsEnded := c.counts.loadsEnded.Load()
+	failed := c.claimant.acquire(ctx, claims, call.how.tags)
+
+	var others []*wanted[K]
+	for _, w := range missing {
+		switch err := failed[w.claim]; {
+		case isServerFailure(err):
+			w.claim = c.serverlessClaim()
+			own = append(own, w)
+		case err != nil:
+			return nil, err
+		case w.claim.id == "":
+			again = append(again, w)
+		case !w.claim.held && call.willAwait(w):
+			others = append(others, w)
+		default:
+			own = append(own, w)
+		}
+	}
+
+	overtaken, err := call.share(ctx, own, loadsEnded)
+	if err == nil {
+		err = call.await(ctx, others)
+	}
+	return slices.Concat(again, overtaken, others), err
+}
+
+// read takes the values that there are. It returns the keys that have none, and those for which the server fails.
+func (call *loadCall[K, V]) read(ctx context.Context, pending []*wanted[K]) (missing, unserved []*wanted[K]) {
+	var (
+		asked   []*wanted[K]
+		lookups []*lookup[K, V]
+	)
+	for _, w := range pending {
+		if w.at.partition == nil || w.at.unreachable.Load() {
+			unserved = append(unserved, w)
+		} else {
+			asked, lookups = append(asked, w), append(lookups, &lookup[K, V]{key: w.key, place: w.at})
+		}
+	}
+	call.cache.fetch(ctx, lookups)
+	for i, l := range lookups {
+		switch {
+		case l.found:
+			call.values[l.key] = l.value
+		case l.err == nil || errors.Is(l.err, ErrTypeMismatch):
+			missing = append(missing, asked[i])
+		case isServerFailure(l.err):
+			unserved = append(unserved, asked[i])
+		default:
+			call.err = cmp.Or(call.err, l.err)
+		}
+	}
+	return missing, unserved
+}
+
+func (c *Cache[K, V]) serverlessClaim() *claim {
+	return &claim{since: logPosition{count: c.counts.tagDeletions.Load()}}
+}
+
+func (call *loadCall[K, V]) patienceLeft() instant {
+	return call.began + call.cache.config.LoadTimeout - now()
+}
+
+// willAwait notes w's claim, which another process holds, and reports whether to wait for it.
+func (call *loadCall[K, V]) willAwait(w *wanted[K]) bool {
+	if len(w.awaited) == 0 {
+		call.cache.counts.awaitedLoads.Add(1)
+	}
+	if !slices.Contains(w.awaited, w.claim.id) {
+		w.awaited = append(w.awaited, w.claim.id)
+	}
+	return len(w.awaited) <= maxAwaitedLoads && call.patienceLeft() > 0
 }

@@ -154,6 +154,68 @@ func TestALoadersResultSetsItsDeadlineAndTags(t *testing.T) {
 	}
 }
 
+func TestAnUnrelatedTagLeavesALoadShared(t *testing.T) {
+	t.Parallel()
+	for name, opts := range map[string][]nearcache.SetOption{"untagged": nil, "tagged": {nearcache.Tags("kept")}} {
+		t.Run(name, func(t *testing.T) {
+			ctx, admin := t.Context(), redistest.Start(t).Client(t)
+			c, g := steady(t, admin), newGate()
+			var callers sync.WaitGroup
+			for i := range 20 {
+				must(c.DeleteTag(ctx, strconv.Itoa(i)))
+				scripts := scriptRuns(t, admin)
+				callers.Go(func() { assert.Equal(t, "v", must(c.GetOrLoad(ctx, "k", g.loader("v"), opts...))) })
+				eventually(t, func(collect *assert.CollectT) { assert.GreaterOrEqual(collect, scriptRuns(t, admin), scripts+2) })
+			}
+			g.open()
+			callers.Wait()
+			assert.EqualValues(t, 1, c.Stats().Loads)
+		})
+	}
+}
+
+func TestALaterCallerDoesNotGetAValueWhoseOwnTagWasDeleted(t *testing.T) {
+	t.Parallel()
+	ctx, s := t.Context(), redistest.Start(t)
+	c, admin := steady(t, s.Client(t)), s.Client(t)
+	finish := startLoad(t, c, "k")
+	must(steady(t, admin).DeleteTag(ctx, "tag"))
+	scripts := scriptRuns(t, admin)
+	later := async(func() string { return must(c.GetOrLoad(ctx, "k", loaded("new"))) })
+	eventually(t, func(collect *assert.CollectT) { assert.GreaterOrEqual(collect, scriptRuns(t, admin), scripts+2) })
+	assert.Equal(t, "old", finish())
+	assert.Equal(t, "new", <-later)
+}
+
+func TestGetOrLoadMany(t *testing.T) {
+	t.Parallel()
+	ctx, s := t.Context(), redistest.Start(t)
+	c := steady(t, s.Client(t))
+	require.NoError(t, c.Set(ctx, "stored", "before"))
+	var asked [][]string
+	load := func(ctx context.Context, keys []string) (map[string]string, error) {
+		asked = append(asked, keys)
+		return map[string]string{"new": "loaded", "written": "loaded", "unasked": "loaded"}, c.Set(ctx, "written", "meanwhile")
+	}
+	keys := []string{"stored", "new", "new", "written", "unknown"}
+	assert.Equal(t, map[string]string{"stored": "before", "new": "loaded", "written": "loaded"}, must(c.GetOrLoadMany(ctx, keys, load)))
+	assert.Equal(t, [][]string{{"new", "written", "unknown"}}, asked)
+	assert.Equal(t, map[string]string{"stored": "before", "new": "loaded", "written": "meanwhile"}, must(c.GetMany(ctx, append(keys, "unasked"))))
+	assert.Zero(t, s.Client(t).Exists(ctx, must(c.ServerKey("unknown"))).Val(), "its claim is released")
+
+	values, err := c.GetOrLoadMany(ctx, []string{"stored", "failing"}, func(context.Context, []string) (map[string]string, error) {
+		return map[string]string{"failing": "partial"}, ember.ErrNotFound
+	})
+	assert.Equal(t, map[string]string{"stored": "before"}, values)
+	assert.ErrorContains(t, err, "the batch loader failed")
+	assert.NotErrorIs(t, err, ember.ErrNotFound)
+	assert.Equal(t, absent, get(c, "failing"))
+	assert.ErrorContains(t, errorOf(c.GetOrLoadMany(ctx, []string{"k"}, nil)), "nil")
+
+	s.Kill()
+	assert.Len(t, must(c.GetOrLoadMany(ctx, numbered(3), loadedMany("v"))), 3)
+}
+
 func TestACancelledCallerDoesNotEndTheLoad(t *testing.T) {
 	t.Parallel()
 	c := steady(t, redistest.Start(t).Client(t))

@@ -20,9 +20,10 @@ const clusterPartitions = 64
 
 // The scripts name the other kinds.
 const (
-	valueKind  = "ember:"
-	noticeKind = "ember-notice:" // touched to announce that a tag was deleted
-	guardKind  = "ember-guard:"  // never exists
+	valueKind   = "ember:"
+	noticeKind  = "ember-notice:" // touched to announce that a tag was deleted
+	guardKind   = "ember-guard:"  // never exists
+	backlogKind = "ember-sweeps:" // lists unfinished sweeps
 )
 
 // A partition is the part of a namespace that lives in one slot.
@@ -38,22 +39,27 @@ type place struct {
 	name string
 }
 
+func (at place) where() place { return at }
+
 type namespace struct {
-	stem       string // how every scope starts
-	partitions []*partition
+	stem string // how every scope starts
 }
 
-func newNamespace(name string, partitions int) namespace {
-	n := namespace{stem: "{" + url.QueryEscape(name) + ":"}
+func newNamespace(name string) namespace { return namespace{stem: "{" + url.QueryEscape(name) + ":"} }
+
+// A layout is the partitions of a namespace.
+type layout []*partition
+
+func (n namespace) split(partitions int) (l layout) {
 	for i := range partitions {
 		scope := n.stem + strconv.Itoa(i) + "}"
-		n.partitions = append(n.partitions, &partition{scope: scope, guard: guardKind + scope})
+		l = append(l, &partition{scope: scope, guard: guardKind + scope})
 	}
-	return n
+	return l
 }
 
-func (n namespace) place(key []byte) place {
-	p := n.partitions[crc32.ChecksumIEEE(key)%uint32(len(n.partitions))]
+func (l layout) place(key []byte) place {
+	p := l[crc32.ChecksumIEEE(key)%uint32(len(l))]
 	return place{p, valueKind + p.scope + string(key)}
 }
 

@@ -5,14 +5,14 @@
 // tracking then invalidates every copy. A process sees its own writes at once. It sees anyone else's as
 // soon as the invalidation arrives, and within [Config.MaxStaleness] even if it never does.
 //
-// It needs Redis 7.0 or Valkey, as a single server or a cluster.
+// It needs Redis 7.0 or Valkey, as a single server, under Sentinel or as a cluster.
 package nearcache
 
 import (
 	"context"
+	"crypto/rand"
 	"fmt"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"github.com/redis/go-redis/v9"
@@ -23,66 +23,88 @@ import (
 // A Cache is one process's view of a namespace on the server. It is safe for concurrent use.
 // Callers share the values that it returns, and must not modify them.
 type Cache[K comparable, V any] struct {
-	local   *ember.Cache[K, localCopy[V]]
-	tracker *tracker
-	server  *server
-	loads   *ember.Cache[loadKey[K], V] // stores nothing: it lets callers share a load
-	config  Config[K, V]
+	local    *ember.Cache[K, localCopy[V]]
+	tracker  *tracker
+	server   *server
+	claimant *claimant
+	loads    *ember.Cache[loadKey[K], outcome[V]] // stores nothing: it lets callers share a load
+	config   Config[K, V]
 
 	stop       context.CancelFunc
 	background sync.WaitGroup
-	counts     *counts // apart, so that counting does not take a cache line from local hits
-}
 
-type counts struct {
-	serverReads, loads, unstoredLoads, invalidations atomic.Uint64
+	// These are apart, so that changing them does not take a cache line from local hits.
+	reads  *sharedReads[K, V]
+	counts *counts
 }
 
 // New returns a Cache on client, which must be a [*redis.Client] or a [*redis.ClusterClient].
 // It does not wait for the server; see [Cache.Ready]. Call [Cache.Close] before closing the client.
 func New[K comparable, V any](client redis.UniversalClient, config Config[K, V]) (*Cache[K, V], error) {
-	topology, partitions, err := topologyOf(client)
+	topology, err := topologyOf(client)
 	if err != nil {
 		return nil, err
 	}
 	if err := config.resolve(); err != nil {
 		return nil, err
 	}
-	c := &Cache[K, V]{config: config, counts: new(counts)}
-
-	// The timeouts of both caches are backstops: exchanges and loaders have their own.
-	options := []ember.Option{ember.WithMaxMemory(config.MaxMemory), ember.WithLoadTimeout(2 * config.Timeout), ember.WithLogger(config.Logger)}
-	if config.Sizer != nil {
-		options = append(options, ember.WithSizer(func(k K, held localCopy[V]) int64 { return config.Sizer(k, held.value) }))
+	c := &Cache[K, V]{config: config, reads: &sharedReads[K, V]{latest: new(tagDeletion)}, counts: new(counts)}
+	if c.local, err = newLocal(config); err != nil {
+		return nil, fmt.Errorf("nearcache: Config.MaxMemory, Config.Sizer or Config.LocalOptions: %w", err)
 	}
-	if c.local, err = ember.New[K, localCopy[V]](options...); err != nil {
-		return nil, fmt.Errorf("nearcache: Config.MaxMemory or Config.Sizer: %w", err)
-	}
-	if c.loads, err = ember.New[loadKey[K], V](ember.WithLoadTimeout(c.loadLimit()), ember.WithLogger(config.Logger)); err != nil {
+	// The timeout is a backstop: exchanges and loaders have their own.
+	if c.loads, err = ember.New[loadKey[K], outcome[V]](ember.WithLoadTimeout(c.loadLimit()), ember.WithLogger(config.Logger)); err != nil {
 		c.local.Close()
 		return nil, err
 	}
 
 	ctx, stop := context.WithCancel(context.Background())
 	c.stop = stop
-	c.server = &server{client: client, timeout: config.Timeout, closed: ctx.Done()}
-	sweeps := make(chan struct{}, 1)
-	c.tracker = &tracker{
-		namespace: newNamespace(config.Namespace, partitions),
+	c.server = &server{
+		namespace: newNamespace(config.Namespace),
 		topology:  topology,
-		staleness: config.MaxStaleness,
-		logger:    config.Logger,
-		changed:   c.invalidate,
-		sweep: func() {
-			select {
-			case sweeps <- struct{}{}:
-			default:
-			}
-		},
+		client:    client,
+		mark:      markOf(config.KeyCodec, config.Codec),
+		timeout:   config.Timeout,
+		lifetime:  ctx,
 	}
-	c.background.Go(func() { c.tracker.run(ctx) })
-	c.background.Go(func() { c.sweepOn(ctx, sweeps) })
+	c.claimant = &claimant{server: c.server, id: rand.Text(), ttl: c.loadLimit()}
+	c.tracker = &tracker{
+		server:      c.server,
+		staleness:   config.MaxStaleness,
+		redial:      config.RedialInterval,
+		logger:      config.Logger,
+		changed:     c.invalidate,
+		revocations: make(chan struct{}, 1),
+	}
+	c.background.Go(func() {
+		if partitions := c.tracker.awaitLayout(ctx); partitions != nil {
+			c.background.Go(func() { c.server.finishAbandoned(ctx, partitions) })
+			c.tracker.run(ctx, partitions)
+		}
+	})
+	c.background.Go(func() { c.freeRevoked(ctx, c.tracker.revocations) })
 	return c, nil
+}
+
+// newLocal makes the cache of local copies. No option of ember's can break a guarantee: a copy
+// is served by its own deadline and lease, and stored only after a check of its own.
+func newLocal[K comparable, V any](config Config[K, V]) (*ember.Cache[K, localCopy[V]], error) {
+	options := []ember.Option{ember.WithLogger(config.Logger)}
+	if config.MaxMemory > 0 {
+		options = append(options, ember.WithMaxMemory(config.MaxMemory))
+	}
+	if config.Sizer != nil {
+		options = append(options, ember.WithSizer(func(k K, held localCopy[V]) int64 { return config.Sizer(k, held.value) }))
+	}
+	options = append(options, config.LocalOptions...)
+	local, err := ember.New[K, localCopy[V]](options...)
+	if err != nil || local.Stats().MaxMemory > 0 {
+		return local, err
+	}
+	// Options cannot be looked into, so only the cache can tell that they set no limit.
+	local.Close()
+	return ember.New[K, localCopy[V]](append(options, ember.WithMaxMemory(defaultMaxMemory))...)
 }
 
 // Ready waits until local copies of all keys can be served. If ctx ends first, the error also
@@ -91,7 +113,7 @@ func (c *Cache[K, V]) Ready(ctx context.Context) error {
 	for !c.tracker.covers() {
 		select {
 		case <-time.After(2 * time.Millisecond):
-		case <-c.server.closed:
+		case <-c.server.lifetime.Done():
 			return ember.ErrClosed
 		case <-ctx.Done():
 			if trouble := c.tracker.trouble.Load(); trouble != nil {
@@ -113,67 +135,20 @@ func (c *Cache[K, V]) Close() error {
 }
 
 // ServerKey returns the name of key on the server, for other clients to write or delete.
+// The name depends on whether the server is a cluster, so until it has first answered, ServerKey asks it.
 func (c *Cache[K, V]) ServerKey(key K) (string, error) {
-	at, err := c.locate(key)
+	at, err := c.locate(context.Background(), key)
 	return at.name, err
 }
 
-// Stats describes a [Cache]. Local hits are not counted, which keeps them cheap.
-type Stats struct {
-	Tracking         bool   // local copies of all keys can be served
-	Entries          int    // local copies
-	UsedBytes        int64  // what they count against MaxMemory
-	ServerReads      uint64 // reads sent to the server
-	Loads            uint64 // calls of loaders
-	UnstoredLoads    uint64 // loaded values that a write overtook or the server did not take
-	Invalidations    uint64 // changes announced by the server
-	TrackingFailures uint64 // times that a tracking connection ended or could not be made
-}
-
-// Stats returns the present figures.
-func (c *Cache[K, V]) Stats() Stats {
-	return Stats{
-		Tracking:         c.tracker.covers(),
-		Entries:          c.local.Len(),
-		UsedBytes:        c.local.Stats().UsedBytes,
-		ServerReads:      c.counts.serverReads.Load(),
-		Loads:            c.counts.loads.Load(),
-		UnstoredLoads:    c.counts.unstoredLoads.Load(),
-		Invalidations:    c.counts.invalidations.Load(),
-		TrackingFailures: c.tracker.failures.Load(),
-	}
-}
-
-// locate refuses a key that does not decode to itself: no announcement could find its local copy.
-func (c *Cache[K, V]) locate(key K) (place, error) {
-	encoded, err := c.config.KeyCodec.Append(nil, key)
+func (c *Cache[K, V]) locate(ctx context.Context, key K) (place, error) {
+	encoded, err := c.encodeKey(key)
 	if err != nil {
-		return place{}, fmt.Errorf("%w to encode the key: %w", ErrCodec, err)
+		return place{}, err
 	}
-	at := c.tracker.place(encoded)
-	decoded, err := c.config.KeyCodec.Decode(encoded)
+	partitions, err := c.server.layout(ctx)
 	if err != nil {
-		return place{}, fmt.Errorf("%w to decode the key: %w", ErrCodec, err)
+		return place{}, err
 	}
-	if decoded != key {
-		return place{}, fmt.Errorf("%w: this %T key does not decode to itself; use keys without pointers, times or NaNs", ErrCodec, key)
-	}
-	return at, nil
-}
-
-func (c *Cache[K, V]) encode(value V) (string, error) {
-	encoded, err := c.config.Codec.Append(nil, value)
-	if err != nil {
-		return "", fmt.Errorf("%w to encode the value: %w", ErrCodec, err)
-	}
-	return string(encoded), nil
-}
-
-func (c *Cache[K, V]) decode(stored string) (V, error) {
-	value, err := c.config.Codec.Decode([]byte(stored))
-	if err != nil {
-		var zero V
-		return zero, fmt.Errorf("%w to decode a value in namespace %q: %w", ErrCodec, c.config.Namespace, err)
-	}
-	return value, nil
+	return partitions.place(encoded), nil
 }

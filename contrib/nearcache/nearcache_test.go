@@ -3,6 +3,8 @@
 package nearcache_test
 
 import (
+	"os"
+	"os/exec"
 	"testing"
 	"time"
 
@@ -19,12 +21,14 @@ func TestNewNamesWhatIsWrong(t *testing.T) {
 	t.Parallel()
 	client := redistest.Start(t).Client(t)
 	for field, config := range map[string]textConfig{
-		"Namespace":    {},
-		"TTL":          {Namespace: "n", TTL: -1},
-		"MaxStaleness": {Namespace: "n", MaxStaleness: time.Millisecond},
-		"Timeout":      {Namespace: "n", Timeout: -1},
-		"LoadTimeout":  {Namespace: "n", LoadTimeout: -1},
-		"MaxMemory":    {Namespace: "n", MaxMemory: -1},
+		"Namespace":      {},
+		"TTL":            {Namespace: "n", TTL: -1},
+		"MaxStaleness":   {Namespace: "n", MaxStaleness: time.Millisecond},
+		"Timeout":        {Namespace: "n", Timeout: -1},
+		"LoadTimeout":    {Namespace: "n", LoadTimeout: -1},
+		"RedialInterval": {Namespace: "n", RedialInterval: -1},
+		"LocalOptions":   {Namespace: "n", LocalOptions: []ember.Option{ember.WithOnRemove(func(string, string, ember.Cause) {})}},
+		"MaxMemory":      {Namespace: "n", MaxMemory: -1},
 	} {
 		assert.ErrorContains(t, errorOf(nearcache.New(client, config)), "Config."+field)
 	}
@@ -47,6 +51,14 @@ func TestCodecFailures(t *testing.T) {
 	assert.False(t, found)
 	assert.ErrorIs(t, err, nearcache.ErrCodec)
 	assert.ErrorIs(t, errorOf(c.GetOrLoad(ctx, "k", loadSeven)), nearcache.ErrCodec)
+}
+
+func TestItWorksInFIPSOnlyMode(t *testing.T) {
+	t.Parallel()
+	cmd := exec.CommandContext(t.Context(), os.Args[0], "-test.v", "-test.run=^Example$")
+	cmd.Env = append(os.Environ(), "GODEBUG=fips140=only")
+	output, _ := cmd.CombinedOutput()
+	assert.Contains(t, string(output), "--- PASS: Example")
 }
 
 func TestClose(t *testing.T) {

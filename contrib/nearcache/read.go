@@ -1,16 +1,15 @@
 package nearcache
 
-// A local copy is only ever made by a read from the server, inside one of ember's loads. An
-// announcement deletes the key from ember, which also discards a reply that is still on its way.
+// A local copy is only ever made from a reply that shows that it came from the server of its lease's link.
 //
 // Copies have no TTL in ember. They carry their own deadline, so that one reading of the clock checks both it
 // and the lease. An expired copy is freed when the server announces the expiry, when it is read, or by eviction.
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"math"
-	"strconv"
 	"time"
 
 	"github.com/ember/ember"
@@ -19,11 +18,31 @@ import (
 type localCopy[V any] struct {
 	value    V
 	deadline instant
-	lease    *lease // nil if the value may not be kept
+	lease    *lease
 }
 
-// errAbsent ends a shared read that found nothing.
-var errAbsent = errors.New("absent")
+// An answer is what a read found out about one key. Its lease is nil unless it came from the tracked server.
+type answer[V any] struct {
+	localCopy[V]
+	tags  []string
+	found bool
+	err   error
+}
+
+// A lookup is one caller's read of one key.
+type lookup[K comparable, V any] struct {
+	key K
+	place
+	shared *sharedRead[V] // nil if the reply is for this caller alone
+	answer[V]
+}
+
+// These stand in a reply for the milliseconds that a value has left; see lua/read.lua.
+const (
+	noDeadline = -1
+	noValue    = -2
+	otherType  = -3
+)
 
 // Get returns the value of key from the local copy, or else from the server.
 // A local hit does not wait, and does not look at ctx.
@@ -31,11 +50,36 @@ func (c *Cache[K, V]) Get(ctx context.Context, key K) (value V, found bool, err 
 	if value, ok := c.hit(key); ok {
 		return value, true, nil
 	}
-	at, err := c.locate(key)
+	at, err := c.locate(ctx, key)
 	if err != nil {
 		return value, false, err
 	}
-	return c.fetch(ctx, key, at)
+	l := &lookup[K, V]{key: key, place: at}
+	c.fetch(ctx, []*lookup[K, V]{l})
+	return l.value, l.found, l.err
+}
+
+// GetMany returns the values of those keys that have one. It reads the keys without a local copy in one round
+// trip to each node, and not as of one moment. With an error it also returns the values that it did get.
+func (c *Cache[K, V]) GetMany(ctx context.Context, keys []K) (map[K]V, error) {
+	values, missing := c.hits(keys)
+	lookups := make([]*lookup[K, V], len(missing))
+	for i, key := range missing {
+		at, err := c.locate(ctx, key)
+		if err != nil {
+			return values, err
+		}
+		lookups[i] = &lookup[K, V]{key: key, place: at}
+	}
+	c.fetch(ctx, lookups)
+	var firstErr error
+	for _, l := range lookups {
+		if l.found {
+			values[l.key] = l.value
+		}
+		firstErr = cmp.Or(firstErr, l.err)
+	}
+	return values, firstErr
 }
 
 func (c *Cache[K, V]) hit(key K) (V, bool) {
@@ -49,124 +93,160 @@ func (c *Cache[K, V]) hit(key K) (V, bool) {
 	return held.value, t < held.deadline && held.lease.liveAt(t) && beats == c.tracker.beats.Load()
 }
 
-// fetch returns a usable local copy, shares a read that makes one, or reads the server without keeping the reply.
-func (c *Cache[K, V]) fetch(ctx context.Context, key K, at place) (value V, found bool, err error) {
-	began := now()
-	g := at.liveGrant(began)
-	if g == nil {
-		return c.readThrough(ctx, at)
-	}
-	usable := func(held localCopy[V]) bool { return held.lease == g.lease && began < held.deadline }
-	if held, ok := c.local.Peek(key); ok && !usable(held) {
-		c.local.Delete(key)
-	}
-
-	shared, err := c.local.GetOrLoadResult(ctx, key, func(ctx context.Context, _ K) (ember.Result[localCopy[V]], error) {
-		result, err := c.read(ctx, at, g)
-		if err != nil {
-			return result, &readError{err, g.lease}
+// hits returns the local copies of keys, and each of the other keys once.
+func (c *Cache[K, V]) hits(keys []K) (values map[K]V, missing []K) {
+	values = make(map[K]V, len(keys))
+	var isMissing map[K]bool
+	for i, key := range keys {
+		if value, ok := c.hit(key); ok {
+			values[key] = value
+		} else if !isMissing[key] {
+			if isMissing == nil {
+				isMissing = make(map[K]bool, len(keys)-i)
+			}
+			missing, isMissing[key] = append(missing, key), true
 		}
-		return result, nil
-	})
-	applies := err != nil || usable(shared) // the shared read may have begun long before this call
-	if failed, ok := errors.AsType[*readError](err); ok {
-		applies, err = failed.lease == g.lease, failed.error
 	}
-	// The shared read's own deadline passes only if the process was frozen.
-	if !applies || errors.Is(err, context.DeadlineExceeded) && !isServerFailure(err) {
-		return c.readThrough(ctx, at)
-	}
-	return outcome(shared.value, err)
+	return values, missing
 }
 
-// A readError names the lease of a shared read that failed or found nothing.
-// A read under an earlier lease may have missed announcements, so it answers for no later caller.
-type readError struct {
-	error
-	lease *lease
-}
-
-func (c *Cache[K, V]) readThrough(ctx context.Context, at place) (V, bool, error) {
-	result, err := c.read(ctx, at, nil)
-	return outcome(result.Value.value, err)
-}
-
-func outcome[V any](value V, err error) (V, bool, error) {
-	if errors.Is(err, errAbsent) {
-		return value, false, nil
+// fetch answers each lookup from a usable local copy, from another caller's read, or from the server.
+func (c *Cache[K, V]) fetch(ctx context.Context, lookups []*lookup[K, V]) {
+	began := now()
+	var again []*lookup[K, V]
+	// Its own reads go before any waiting, so that overlapping batches cannot wait for each other.
+	for _, l := range c.readOrJoin(ctx, lookups, began) {
+		select {
+		case <-l.shared.done:
+		case <-ctx.Done():
+			l.err = ctx.Err()
+			continue
+		}
+		if l.shared.answers(began) {
+			l.answer = l.shared.answer
+		} else {
+			l.shared = nil
+			again = append(again, l)
+		}
 	}
-	return value, err == nil, err
+	c.read(ctx, again)
 }
 
-// read asks the granted node, whose link covers the reply, or with no grant whichever node has the key.
-func (c *Cache[K, V]) read(ctx context.Context, at place, g *grant) (result ember.Result[localCopy[V]], err error) {
-	type answer struct {
-		fields []string
-		lease  *lease
+// answers reports whether the finished read r holds for a caller that began later than it did.
+func (r *sharedRead[V]) answers(began instant) bool {
+	if r.err != nil {
+		return isServerFailure(r.err)
 	}
-	c.counts.serverReads.Add(1)
-	sent := now()
-	reply, err := exchange(ctx, c.server, func(ctx context.Context) (answer, error) {
-		if g != nil {
-			cmd, err := eval(ctx, g.node, readScript, at, nil)
-			// A cluster's client may get further than its node did, by a redirection or a retry.
-			if err == nil || g.node == c.server.client {
-				fields, err := cmd.StringSlice()
-				return answer{fields, g.lease}, err
+	return r.lease != nil && began < r.deadline && !r.since.anyAfter(r.tags)
+}
+
+// readOrJoin answers the lookups whose keys nobody else is reading, and returns the others.
+func (c *Cache[K, V]) readOrJoin(ctx context.Context, lookups []*lookup[K, V], began instant) (joined []*lookup[K, V]) {
+	own, done := make([]*lookup[K, V], 0, len(lookups)), make(chan struct{})
+	defer func() {
+		for _, l := range own {
+			if l.shared != nil {
+				c.reads.end(l.key, l.shared)
 			}
 		}
-		cmd, _ := c.server.route(ctx, readScript, at, nil)
-		fields, err := cmd.StringSlice()
-		return answer{fields, nil}, err
+		close(done)
+	}()
+	for _, l := range lookups {
+		l.shared, l.answer = nil, answer[V]{}
+		started := true
+		if g := l.liveGrant(began); g != nil {
+			if held, ok := c.local.Peek(l.key); ok && held.lease == g.lease && began < held.deadline {
+				l.localCopy, l.found = held, true
+				continue
+			} else if ok {
+				c.local.Delete(l.key)
+			}
+			l.shared, started = c.reads.join(l.key, g, done)
+		}
+		if started {
+			own = append(own, l)
+		} else {
+			joined = append(joined, l)
+		}
+	}
+
+	c.read(ctx, own)
+	for _, l := range own {
+		if l.shared == nil {
+			continue
+		}
+		l.shared.answer = l.answer
+		if !l.found || l.lease == nil {
+			continue
+		}
+		if err := c.keep(l.key, l.shared); errors.Is(err, ember.ErrUnmeasurable) {
+			l.answer = answer[V]{err: err}
+		}
+	}
+	return joined
+}
+
+// keep makes a local copy from r, unless a change has overtaken it.
+func (c *Cache[K, V]) keep(key K, r *sharedRead[V]) error {
+	_, err := c.local.GetOrLoadResult(context.Background(), key, func(context.Context, K) (ember.Result[localCopy[V]], error) {
+		return ember.Result[localCopy[V]]{Value: r.localCopy, Tags: r.tags, NoStore: !c.reads.isCurrent(key, r)}, nil
 	})
-	if err != nil {
-		return result, err
-	}
-	if len(reply.fields) == 0 {
-		return result, errAbsent
-	}
-
-	held := localCopy[V]{lease: reply.lease}
-	if held.deadline, err = deadline(sent, reply.fields[1]); err != nil {
-		return result, err
-	}
-	if held.value, err = c.decode(reply.fields[0]); err != nil {
-		return result, err
-	}
-	return ember.Result[localCopy[V]]{Value: held, Tags: reply.fields[2:], NoStore: held.lease == nil}, nil
+	return err
 }
 
-// deadline errs early: it counts from before the request, and allows for the server's whole milliseconds.
-func deadline(sent instant, millisLeft string) (instant, error) {
-	left, err := strconv.ParseFloat(millisLeft, 64) // Lua writes large numbers with an exponent
-	if left < 0 {
-		return math.MaxInt64, err
+// read answers each lookup from the server.
+func (c *Cache[K, V]) read(ctx context.Context, lookups []*lookup[K, V]) {
+	if len(lookups) == 0 {
+		return
 	}
-	return sent + time.Duration(min(left, float64(forever.Milliseconds()))-1)*time.Millisecond, err
-}
-
-// invalidate applies the server's announcement that name has changed.
-func (c *Cache[K, V]) invalidate(name string) {
-	if encoded, ok := c.tracker.suffix(valueKind, name); ok {
-		// A name that does not decode is no key of ours, and has no copy.
-		if key, err := c.config.KeyCodec.Decode([]byte(encoded)); err == nil {
-			c.local.Delete(key)
-		}
-	} else if tag, ok := c.tracker.suffix(noticeKind, name); ok {
-		c.local.DeleteTag(tag)
-	}
-	c.counts.invalidations.Add(1)
-}
-
-// sweepOn frees the copies under revoked leases at each request. It has
-// its own goroutine because a walk of the cache would hold up heartbeats.
-func (c *Cache[K, V]) sweepOn(ctx context.Context, requests <-chan struct{}) {
-	for {
-		select {
-		case <-requests:
-			c.local.DeleteFunc(func(_ K, held localCopy[V]) bool { return held.lease.revoked() })
-		case <-ctx.Done():
-			return
+	c.counts.serverReads.Add(uint64(len(lookups)))
+	groups, requests := batch(readScript, lookups)
+	for i, group := range groups {
+		if r := group[0].shared; r != nil {
+			requests[i].link = r.grant.link
 		}
 	}
+	sent := now()
+	for i, reply := range c.server.send(ctx, requests...) {
+		items, _ := reply.value.([]any)
+		for n, l := range groups[i] {
+			if reply.err != nil {
+				l.answer = answer[V]{err: reply.err}
+				continue
+			}
+			l.answer = c.parse(items[1+3*n:], sent)
+			if items[0] == int64(1) && l.shared != nil && l.shared.grant.link == reply.link {
+				l.lease = l.shared.grant.lease
+			}
+		}
+	}
+}
+
+// parse reads one key's three items of a reply.
+func (c *Cache[K, V]) parse(items []any, sent instant) (a answer[V]) {
+	a.deadline = math.MaxInt64
+	switch left := items[0].(int64); left {
+	case noValue:
+		return a
+	case otherType:
+		a.err = c.mismatch()
+		return a
+	case noDeadline:
+	default:
+		// This errs early: it counts from before the request, and allows for the server's whole milliseconds.
+		a.deadline = sent + time.Duration(min(left, forever.Milliseconds())-1)*time.Millisecond
+	}
+	a.value, a.err = c.decode(items[1].(string))
+	a.found, a.tags = a.err == nil, texts(items[2])
+	return a
+}
+
+// texts converts a script's array of strings.
+func texts(array any) []string {
+	items := array.([]any)
+	converted := make([]string, len(items))
+	for i, item := range items {
+		converted[i] = item.(string)
+	}
+	return converted
 }

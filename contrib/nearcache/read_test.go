@@ -3,6 +3,9 @@
 package nearcache_test
 
 import (
+	"context"
+	"maps"
+	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -12,6 +15,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/ember/ember"
 	"github.com/ember/ember/contrib/nearcache"
 	"github.com/ember/ember/contrib/nearcache/internal/redistest"
 )
@@ -68,6 +72,70 @@ func TestAReplyThatRacedWithAChangeIsNotKept(t *testing.T) {
 		assert.Equal(t, "old", <-early)
 		assert.Equal(t, ch.want, get(reader, "k"))
 	})
+}
+
+func TestCallersShareOneReadAndOutliveItsStarter(t *testing.T) {
+	t.Parallel()
+	s := redistest.Start(t)
+	var n network
+	c := steady(t, n.client(t, s))
+	require.NoError(t, c.Set(t.Context(), "k", "v"))
+	drained(t, c, s.Client(t))
+
+	reply := newGate()
+	defer reply.open()
+	n.heldReply.Store(reply)
+	ctx, cancel := context.WithCancel(t.Context())
+	first := async(func() string { return describe(c.Get(ctx, "k")) })
+	<-reply.reached
+	second := async(func() string { return get(c, "k") })
+	assert.Never(t, func() bool { return len(second) > 0 }, 100*time.Millisecond, 10*time.Millisecond)
+	cancel()
+	assert.Equal(t, context.Canceled.Error(), <-first)
+	assert.Equal(t, "v", <-second)
+}
+
+func TestGetManyTakesOneRoundTripAndMakesCopies(t *testing.T) {
+	t.Parallel()
+	ctx, s := t.Context(), redistest.Start(t)
+	var n network
+	keys, writer := numbered(100), steady(t, s.Client(t))
+	want := must(writer.GetOrLoadMany(ctx, keys[:50], loadedMany("plain")))
+	maps.Copy(want, must(writer.GetOrLoadMany(ctx, keys[50:], loadedMany("tagged"), nearcache.Tags("tag"))))
+	require.NoError(t, s.Client(t).LPush(ctx, must(writer.ServerKey("list")), "not a value").Err())
+
+	c := steady(t, n.client(t, s))
+	n.silent.Store(true)
+	trips := n.scriptTrips.Load()
+	assert.Equal(t, want, must(c.GetMany(ctx, slices.Concat(keys, []string{"0", "absent", "list"}))))
+	assert.Equal(t, want, must(c.GetMany(ctx, keys)))
+	assert.Empty(t, must(c.GetMany(ctx, nil)))
+	assert.Equal(t, trips+1, n.scriptTrips.Load())
+	assert.EqualValues(t, 102, c.Stats().ServerReads)
+
+	must(c.DeleteTag(ctx, "tag"))
+	assert.Len(t, must(c.GetMany(ctx, keys)), 50)
+}
+
+func TestNoLocalOptionKeepsAChangeFromBeingSeen(t *testing.T) {
+	t.Parallel()
+	ctx, client := t.Context(), redistest.Start(t).Client(t)
+	c := open(t, client, textConfig{MaxStaleness: time.Hour, LocalOptions: []ember.Option{
+		ember.WithStats(), ember.WithNegativeTTL(time.Hour), ember.WithRefreshAfter(time.Nanosecond),
+		ember.WithPassiveExpiry(true), ember.WithPolicy(ember.NoEviction), ember.WithMaxEntries(1),
+	}})
+	assert.Equal(t, absent, get(c, "k"))
+	for _, value := range []string{"old", "new"} {
+		require.NoError(t, client.Set(ctx, must(c.ServerKey("k")), value, 0).Err())
+		holds(t, c, "k", value)
+	}
+	require.NoError(t, c.Set(ctx, "no room", "v"))
+	assert.Equal(t, "v", get(c, "no room"))
+	assert.Positive(t, c.Stats().LocalHits)
+	assert.EqualValues(t, 64<<20, c.Stats().MaxMemory)
+
+	larger := create(t, client, textConfig{LocalOptions: []ember.Option{ember.WithMaxMemory(1 << 30)}})
+	assert.EqualValues(t, 1<<30, larger.Stats().MaxMemory)
 }
 
 func TestLocalCopiesKeepToMaxMemory(t *testing.T) {

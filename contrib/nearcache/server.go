@@ -1,180 +1,178 @@
 package nearcache
 
-// This file sends scripts through the user's client, whatever that client's timeouts and retries.
-//
-// The client resends a command whose reply was lost, so each write carries a lane and a serial number.
-// A lane belongs to one write at a time, and its serials only rise. The server keeps a receipt for each
-// lane and partition: the last serial and its reply. A repeat gets the same reply and changes nothing.
-// Lanes are reused, so receipts number with concurrent writes and not with all writes.
+// This file sends scripts through the user's client.
 
 import (
 	"context"
-	"crypto/rand"
 	"errors"
-	"fmt"
 	"slices"
-	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/redis/go-redis/v9"
-
-	"github.com/ember/ember"
 )
 
 const (
-	// receiptMargin is how long a receipt outlasts the retries of its write, for a copy delayed in the network.
-	receiptMargin = time.Minute
-	// movePause is the wait between attempts on a slot that is being moved.
-	movePause = 20 * time.Millisecond
+	// retryPause is the wait between attempts while a slot moves or an address is in doubt.
+	retryPause = 20 * time.Millisecond
+	// keysPerScript keeps a script short, also when values are large.
+	keysPerScript = 32
+	// scriptsPerExchange keeps an exchange well within the timeout.
+	scriptsPerExchange = 1024
 )
 
 type server struct {
-	client  redis.UniversalClient
-	timeout time.Duration
-	closed  <-chan struct{}
+	namespace
+	topology
+	client   redis.UniversalClient
+	mark     string // of the caller's types; see markOf
+	timeout  time.Duration
+	lifetime context.Context // ends when the cache is closed
 
-	mu        sync.Mutex // guards idleLanes
-	idleLanes []*lane
+	knownLayout atomic.Pointer[layout]
+	unreached   atomic.Bool          // the server has never answered, and the last attempt failed
+	witness     atomic.Pointer[link] // see address.go
+	lanes       lanes
+	failures    atomic.Uint64
 }
 
-type lane struct {
-	id     string
-	serial int64
+// A request is one run of a script, on keys of one partition.
+type request struct {
+	script *redis.Script
+	*partition
+	names []string
+	args  []any
+	link  *link // the one that the script should look for, if there is no witness
 }
 
-// run runs a script that is safe to repeat, on whichever node has the key.
-func (s *server) run(ctx context.Context, script *redis.Script, at place, args ...any) (*redis.Cmd, error) {
-	cmd, err := exchange(ctx, s, func(ctx context.Context) (*redis.Cmd, error) { return s.route(ctx, script, at, args) })
-	if err == nil && at.unreachable.Load() {
-		at.unreachable.Store(false) // or the next GetOrLoad would pass over what was just written
+func (at place) request(script *redis.Script, args ...any) request {
+	return request{script: script, partition: at.partition, names: []string{at.name}, args: args}
+}
+
+// A reply has a nil value if the script returned false or failed.
+type reply struct {
+	value any
+	err   error
+	link  *link // the one that the script looked for
+}
+
+// A placed is something that concerns one key on the server.
+type placed interface{ where() place }
+
+// batch groups items by partition, and returns the groups and a request for each.
+func batch[T placed](script *redis.Script, items []T) (groups [][]T, requests []request) {
+	open := map[*partition]int{}
+	for _, item := range items {
+		at := item.where()
+		i, ok := open[at.partition]
+		if !ok || len(groups[i]) == keysPerScript {
+			i = len(groups)
+			open[at.partition] = i
+			groups, requests = append(groups, nil), append(requests, request{script: script, partition: at.partition})
+		}
+		groups[i], requests[i].names = append(groups[i], item), append(requests[i].names, at.name)
 	}
-	return cmd, err
+	return groups, requests
 }
 
-// write runs a script at most once. ok is false if the script replied nil.
-func (s *server) write(ctx context.Context, script *redis.Script, at place, args ...any) (reply string, ok bool, err error) {
-	l := s.takeLane()
-	defer s.returnLane(l)
-	l.serial++
-	cmd, err := s.run(ctx, script, at, slices.Concat([]any{l.id, l.serial, millis(s.timeout + receiptMargin)}, args)...)
-	if err != nil || cmd.Val() == nil {
-		return "", false, err
-	}
-	reply, err = cmd.Text()
-	return reply, err == nil, err
-}
-
-func (s *server) takeLane() *lane {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	last := len(s.idleLanes) - 1
-	if last < 0 {
-		return &lane{id: rand.Text()}
-	}
-	l := s.idleLanes[last]
-	s.idleLanes = s.idleLanes[:last]
-	return l
-}
-
-func (s *server) returnLane(l *lane) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.idleLanes = append(s.idleLanes, l)
-}
-
-// route waits out the move of a slot, which can outlast the client's own few attempts.
-func (s *server) route(ctx context.Context, script *redis.Script, at place, args []any) (*redis.Cmd, error) {
-	_, clustered := s.client.(*redis.ClusterClient)
-	for {
-		cmd, err := eval(ctx, s.client, script, at, args)
-		if !clustered || !isMoving(err) || !sleep(ctx, movePause) {
-			return cmd, err
+// send runs scripts that are safe to repeat, in one round trip to each node, and returns a reply for each.
+func (s *server) send(ctx context.Context, requests ...request) []reply {
+	replies := make([]reply, 0, len(requests))
+	for some := range slices.Chunk(requests, scriptsPerExchange) {
+		got, err := exchange(ctx, s, func(ctx context.Context) ([]reply, error) { return s.persist(ctx, some) })
+		if err != nil {
+			return append(replies, slices.Repeat([]reply{{err: err}}, len(requests)-len(replies))...)
+		}
+		for i, r := range got {
+			if r.err != nil {
+				r.err = s.failure(ctx, r.err)
+			} else if some[i].unreachable.Load() {
+				some[i].unreachable.Store(false) // or the next GetOrLoad would pass over what was just written
+			}
+			replies = append(replies, r)
 		}
 	}
+	return replies
 }
 
-func eval(ctx context.Context, on redis.Scripter, script *redis.Script, at place, args []any) (*redis.Cmd, error) {
-	cmd := script.Run(ctx, on, []string{at.guard, at.name}, slices.Concat([]any{at.scope}, args)...)
-	if errors.Is(cmd.Err(), redis.Nil) {
-		return cmd, nil
+// persist repeats the requests that the server turned away before they had any effect: a script that it does not have,
+// a slot whose move outlasts the client's own few attempts, and a connection that leads to the wrong server.
+func (s *server) persist(ctx context.Context, requests []request) ([]reply, error) {
+	replies := make([]reply, len(requests))
+	pending := make([]int, len(requests))
+	for i := range pending {
+		pending[i] = i
 	}
-	return cmd, cmd.Err()
-}
-
-// exchange runs talk within the timeout, and turns its failure into one of this package's errors.
-func exchange[T any](ctx context.Context, s *server, talk func(context.Context) (T, error)) (T, error) {
-	select {
-	case <-s.closed:
-		var zero T
-		return zero, ember.ErrClosed
-	default:
-	}
-	result, err := await(ctx, s.timeout, talk)
-	switch {
-	case err == nil:
-		return result, nil
-	case ctx.Err() != nil:
-		return result, ctx.Err()
-	case isAnswer(err) && !isPassing(err):
-		return result, fmt.Errorf("%w: %w", ErrRefused, err)
-	}
-	return result, fmt.Errorf("%w: %w", ErrUnavailable, err)
-}
-
-// await returns when talk does, ctx ends or timeout passes. go-redis never interrupts a read for a
-// cancelled context, and by default not for a deadline either, so talk runs on a goroutine that can be left behind.
-func await[T any](ctx context.Context, timeout time.Duration, talk func(context.Context) (T, error)) (T, error) {
-	var zero T
-	if err := ctx.Err(); err != nil {
-		return zero, err
-	}
-	limited, cancel := context.WithTimeout(ctx, timeout)
-	defer cancel()
-
 	var (
-		result T
-		err    error
-		done   = make(chan struct{})
+		withSource bool
+		doubted    instant
 	)
-	go func() {
-		defer close(done)
-		result, err = talk(limited)
-	}()
-	select {
-	case <-done:
-		if !errors.Is(err, context.DeadlineExceeded) || limited.Err() == nil {
-			return result, err
+	for {
+		witness := s.awaitWitness(ctx)
+		s.attempt(ctx, requests, pending, replies, witness, witness.refusal(doubted), withSource)
+
+		var again []int
+		pause := false
+		for _, i := range pending {
+			switch err := replies[i].err; {
+			case errors.Is(err, context.DeadlineExceeded) && ctx.Err() != nil:
+				return nil, err
+			case redis.HasErrorPrefix(err, "NOSCRIPT") && !withSource:
+			case isMoving(err) && !s.direct:
+				pause = true
+			case isElsewhere(err) && witness != nil:
+				if doubted == 0 {
+					doubted = now()
+				}
+				witness.doubt()
+				pause = true
+			default:
+				continue
+			}
+			again = append(again, i)
 		}
-	case <-limited.Done():
-	}
-	// Not DeadlineExceeded, which callers would take for their own.
-	return zero, fmt.Errorf("no answer within %v", timeout)
-}
-
-// sleep reports whether d passed before ctx ended.
-func sleep(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-time.After(d):
-		return true
-	case <-ctx.Done():
-		return false
+		if len(again) == 0 || pause && !sleep(ctx, retryPause) {
+			return replies, nil
+		}
+		pending, withSource = again, withSource || !pause
 	}
 }
 
-// isAnswer reports whether err came from the server and not from the way to it.
-func isAnswer(err error) bool {
-	_, ok := errors.AsType[redis.Error](err)
-	return ok
-}
-
-func isMoving(err error) bool {
-	_, moved := redis.IsMovedError(err)
-	_, ask := redis.IsAskError(err)
-	return moved || ask || redis.IsTryAgainError(err)
-}
-
-// isPassing reports whether the server answered that it cannot serve just now.
-func isPassing(err error) bool {
-	return isMoving(err) || redis.IsLoadingError(err) || redis.IsClusterDownError(err) || redis.IsMasterDownError(err) ||
-		redis.IsReadOnlyError(err) || redis.IsMaxClientsError(err) || redis.HasErrorPrefix(err, "BUSY ")
+// attempt sends the pending requests once, and fills in their replies.
+func (s *server) attempt(ctx context.Context, requests []request, pending []int, replies []reply, witness *link, refusal string, withSource bool) {
+	var (
+		via  redis.Scripter = s.client
+		pipe redis.Pipeliner
+	)
+	if len(pending) > 1 {
+		pipe = s.client.Pipeline()
+		via = pipe
+	}
+	cmds := make([]*redis.Cmd, len(pending))
+	for n, i := range pending {
+		r := requests[i]
+		if witness != nil {
+			r.link = witness
+		}
+		eval := r.script.EvalSha
+		if withSource {
+			eval = r.script.Eval
+		}
+		keys := slices.Concat([]string{r.guard}, r.names)
+		cmds[n] = eval(ctx, via, keys, slices.Concat([]any{r.link.channelOrNone(), refusal, r.scope, s.mark}, r.args)...)
+		replies[i].link = r.link
+	}
+	var unsent error
+	if pipe != nil {
+		_, unsent = pipe.Exec(ctx)
+	}
+	for n, i := range pending {
+		value, err := cmds[n].Result()
+		if errors.Is(err, redis.Nil) {
+			err = nil
+		} else if err == nil && value == nil {
+			err = unsent // a hook can fail a pipeline and leave its commands untouched
+		}
+		replies[i].value, replies[i].err = value, err
+	}
 }

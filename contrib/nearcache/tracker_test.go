@@ -92,6 +92,7 @@ func everyCall(ctx context.Context, c *nearcache.Cache[string, int]) map[string]
 	calls := map[string]func() error{
 		"Get":       func() error { _, _, err := c.Get(ctx, "k"); return err },
 		"Take":      func() error { _, _, err := c.Take(ctx, "k"); return err },
+		"GetMany":   func() error { return errorOf(c.GetMany(ctx, []string{"j", "k"})) },
 		"Set":       func() error { return c.Set(ctx, "k", 1) },
 		"Add":       func() error { return errorOf(c.Add(ctx, "k", 1)) },
 		"Replace":   func() error { return errorOf(c.Replace(ctx, "k", 1)) },
@@ -172,7 +173,63 @@ func TestContextsAreHonouredByAClientWithNoTimeouts(t *testing.T) {
 }
 
 // permissions is the rule that docs/near-cache.md gives.
-const permissions = "~ember* &__redis__:invalidate &ember-link:* +@read +@write +@scripting +@connection +@pubsub +time"
+const permissions = `~ember:* ~ember-* &ember-link:* &__redis__:invalidate
++ping +select +time +eval +evalsha +subscribe +pubsub|numsub +client|tracking +client|id +client|setname
++type +exists +del +unlink +rename +pttl +pexpire +pexpireat +pexpiretime +persist +get +mget +set +incrby
++hget +hmget +hgetall +hkeys +hlen +hset +hdel +hincrby
++zadd +zrem +zscore +zcard +zrange +zrangebyscore +zrandmember +zremrangebyrank`
+
+func TestTheDocumentedPermissionsAreEnoughAndSpareOtherData(t *testing.T) {
+	t.Parallel()
+	const released = "~ember* &__redis__:invalidate &ember-link:* +@read +@write +@scripting +@connection +@pubsub +time"
+	for _, rule := range []string{released, permissions} {
+		ctx, s := t.Context(), redistest.Start(t)
+		admin := s.Client(t)
+		require.NoError(t, admin.ACLSetUser(ctx, "app", strings.Fields("on >secret "+rule)...).Err())
+		client := dial(t, redis.Options{Addr: s.Addr, Username: "app", Password: "secret", ClientName: "app", DB: 1})
+		c := open(t, client, nearcache.Config[string, int]{})
+		for _, opts := range [][]nearcache.SetOption{nil, {nearcache.Tags("tag")}, {nearcache.Tags("tag"), nearcache.TTL(time.Hour)}} {
+			must(c.GetOrLoad(ctx, "k", loadSeven, opts...))
+			must(nearcache.Incr(ctx, c, "k", 1))
+			for call, err := range everyCall(ctx, c) {
+				assert.NoError(t, err, call)
+			}
+			must(c.Delete(ctx, "k"))
+		}
+		for _, denied := range must(admin.ACLLog(ctx, 100).Result()) {
+			assert.Contains(t, denied.Object, "client", "only go-redis's optional greetings are denied")
+		}
+		if rule == permissions {
+			assert.ErrorContains(t, client.FlushAll(ctx).Err(), "NOPERM")
+			assert.ErrorContains(t, client.Keys(ctx, "*").Err(), "NOPERM")
+		}
+	}
+}
+
+func TestTrackingNeedsOnlyOneOfRESP3AndRedirection(t *testing.T) {
+	t.Parallel()
+	for name, test := range map[string]struct {
+		args     []string
+		redirect string
+	}{
+		"RESP3": {nil, ` redir=0 `},
+		"RESP2": {[]string{"--rename-command", "HELLO", ""}, ` redir=[1-9]`},
+	} {
+		t.Run(name, func(t *testing.T) {
+			ctx, s := t.Context(), redistest.Start(t, test.args...)
+			c, admin := steady(t, dial(t, redis.Options{Addr: s.Addr, Protocol: 2})), s.Client(t)
+			assert.Regexp(t, test.redirect, strings.ReplaceAll(must(admin.Do(ctx, "client", "list", "type", "pubsub").Text()), "\n", " "))
+			for _, value := range []string{"old", "new"} {
+				require.NoError(t, admin.Set(ctx, must(c.ServerKey("k")), value, 0).Err())
+				holds(t, c, "k", value)
+			}
+			require.NoError(t, admin.FlushAll(ctx).Err())
+			sees(t, c, "k", absent)
+			require.NoError(t, c.Set(ctx, "k", "again"))
+			holds(t, c, "k", "again")
+		})
+	}
+}
 
 func TestTrackingUsesTheClientsCredentialsAndDatabase(t *testing.T) {
 	t.Parallel()

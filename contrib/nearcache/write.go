@@ -3,11 +3,11 @@ package nearcache
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"math"
 	"reflect"
-	"strconv"
-	"sync"
+	"strings"
 	"time"
 
 	"github.com/redis/go-redis/v9"
@@ -51,7 +51,9 @@ func (c *Cache[K, V]) set(ctx context.Context, mode setMode, key K, value V, opt
 	if err != nil {
 		return false, err
 	}
-	_, stored, err := c.write(ctx, setScript, key, how.withTags(string(mode), encoded, millis(how.ttl), how.ttlGiven, how.tagsGiven)...)
+	keepTTL := how.expiry == keepTTLOption || mode == ifPresent && how.expiry == noOption
+	keepTags := mode == ifPresent && !how.tagged
+	_, stored, err := c.write(ctx, setScript, key, withTags(how.tags, string(mode), encoded, how.millis(), keepTTL, keepTags)...)
 	return stored, err
 }
 
@@ -62,19 +64,21 @@ func (c *Cache[K, V]) Delete(ctx context.Context, key K) (bool, error) {
 }
 
 // Take removes key and returns its value. Of all the callers in all processes, one gets it.
+// A value that gives [ErrTypeMismatch] is not removed.
 func (c *Cache[K, V]) Take(ctx context.Context, key K) (value V, found bool, err error) {
 	stored, found, err := c.write(ctx, takeScript, key, true)
 	if !found {
 		return value, false, err
 	}
-	value, err = c.decode(stored)
+	value, err = c.decodeReply(stored)
 	return value, err == nil, err
 }
 
-// Expire makes key expire after d, which must be positive, and reports whether the server has a value for it.
+// Expire makes key expire after d, and reports whether the server had a value for it.
+// If d is not positive, it deletes key.
 func (c *Cache[K, V]) Expire(ctx context.Context, key K, d time.Duration) (bool, error) {
-	if err := checkTTL(d); err != nil {
-		return false, err
+	if d <= 0 {
+		return c.Delete(ctx, key)
 	}
 	_, found, err := c.write(ctx, expireScript, key, millis(d))
 	return found, err
@@ -95,11 +99,11 @@ func Incr[K comparable, V constraints.Integer](ctx context.Context, c *Cache[K, 
 		return 0, ember.ErrOverflow
 	}
 	low, high := limits[V]()
-	sum, fits, err := c.write(ctx, incrScript, key, how.withTags(int64(delta), low, high, millis(how.ttl))...)
+	sum, fits, err := c.write(ctx, incrScript, key, withTags(how.tags, int64(delta), low, high, how.millis())...)
 	if !fits {
 		return 0, cmp.Or(err, ember.ErrOverflow)
 	}
-	return c.decode(sum)
+	return c.decodeReply(sum)
 }
 
 // limits returns the least and greatest V.
@@ -113,39 +117,23 @@ func limits[V constraints.Integer]() (low int64, high uint64) {
 
 // write is the path of every write to one key.
 func (c *Cache[K, V]) write(ctx context.Context, script *redis.Script, key K, args ...any) (reply string, ok bool, err error) {
-	at, err := c.locate(key)
-	if err != nil {
+	at, err := c.locate(ctx, key)
+	if err == nil {
+		reply, ok, err = c.server.write(ctx, script, at, args...)
+	} else if errors.Is(err, ErrCodec) {
 		return "", false, err
 	}
-	reply, ok, err = c.server.write(ctx, script, at, args...)
 	// The announcement may come after the caller's next read. A write that failed may have happened too.
-	c.local.Delete(key)
+	c.forget(key)
 	c.loads.Delete(loadKey[K]{key: key}) // a load without the server has no claim for the write to void
 	return reply, ok, err
 }
 
-// DeleteTag removes every value that carries tag, and returns how many. A load in flight whose
-// value has the tag is not stored. On a single server all of this is one atomic step. In a cluster
-// it is one for each of 64 partitions; after an error some may be left, and calling again is safe.
-func (c *Cache[K, V]) DeleteTag(ctx context.Context, tag string) (int, error) {
-	partitions := c.tracker.partitions
-	counts, errs := make([]int, len(partitions)), make([]error, len(partitions))
-	var running sync.WaitGroup
-	for i, p := range partitions {
-		running.Go(func() {
-			var count string
-			if count, _, errs[i] = c.server.write(ctx, deleteTagScript, p.notice(tag), tag); errs[i] == nil {
-				counts[i], errs[i] = strconv.Atoi(count)
-			}
-		})
+// decodeReply decodes the value that a write returned; see once in lua/prelude.lua.
+func (c *Cache[K, V]) decodeReply(text string) (value V, err error) {
+	stored, ok := strings.CutPrefix(text, "=")
+	if !ok {
+		return value, c.mismatch()
 	}
-	running.Wait()
-	c.local.DeleteTag(tag)
-	c.loads.Clear() // the tags of loads in flight are not known yet
-
-	total := 0
-	for _, count := range counts {
-		total += count
-	}
-	return total, cmp.Or(errs...)
+	return c.decode(stored)
 }

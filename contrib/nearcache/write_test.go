@@ -6,7 +6,6 @@ import (
 	"context"
 	"fmt"
 	"math"
-	"strconv"
 	"strings"
 	"sync"
 	"testing"
@@ -37,6 +36,7 @@ var ownChanges = []change{
 	{"DeleteTag", func(ctx context.Context, c *textCache, _ *redis.Client) error {
 		return errorOf(c.DeleteTag(ctx, "tag"))
 	}, absent},
+	{"Expire now", func(ctx context.Context, c *textCache, _ *redis.Client) error { return errorOf(c.Expire(ctx, "k", 0)) }, absent},
 	{"Take", func(ctx context.Context, c *textCache, _ *redis.Client) error {
 		_, _, err := c.Take(ctx, "k")
 		return err
@@ -113,6 +113,15 @@ func TestDeadlinesAndTagsOfWrites(t *testing.T) {
 	assert.Zero(t, must(c.DeleteTag(ctx, "b")), "Set gives fresh tags")
 	assert.Empty(t, describe(c.Take(ctx, "k")), "an empty value is a value")
 
+	// Redis 7.2.0 to 7.2.4 would write these round numbers with an exponent.
+	const long = 1000 * time.Hour
+	require.NoError(t, c.Set(ctx, "k", "", nearcache.TTL(long)))
+	assert.InDelta(t, 1000, hoursLeft(), 0.1)
+	assert.True(t, must(c.Delete(ctx, "k")))
+	slow := open(t, admin, textConfig{Timeout: long, LoadTimeout: long})
+	must(slow.GetOrLoad(ctx, "k", loaded(""), nearcache.TTL(long), nearcache.Tags("a")))
+	assert.InDelta(t, 1000, hoursLeft(), 0.1)
+
 	require.NoError(t, c.Set(ctx, "k", "7", nearcache.TTL(math.MaxInt64), nearcache.Tags("a")))
 	holds(t, c, "k", "7")
 	assert.True(t, must(c.Delete(ctx, "k")))
@@ -120,7 +129,7 @@ func TestDeadlinesAndTagsOfWrites(t *testing.T) {
 	sees(t, c, "k", absent)
 
 	assert.ErrorIs(t, c.Set(ctx, "k", "", nearcache.TTL(0)), ember.ErrInvalidTTL)
-	assert.ErrorIs(t, errorOf(c.Expire(ctx, "k", -1)), ember.ErrInvalidTTL)
+	assert.ErrorIs(t, c.Set(ctx, "k", "", nearcache.ExpireAt(time.Time{})), ember.ErrInvalidTTL)
 }
 
 func TestALostReplyDoesNotRepeatAWrite(t *testing.T) {
@@ -221,39 +230,6 @@ func reachesLimit[V constraints.Integer](t *testing.T, client *redis.Client, sta
 		assert.ErrorIs(t, errorOf(nearcache.Incr(ctx, c, "n", step)), ember.ErrOverflow, "%T", step)
 		assert.Equal(t, start+step, must(nearcache.Incr(ctx, c, "n", 0)))
 	}
-}
-
-func TestTagSetsStayBounded(t *testing.T) {
-	t.Parallel()
-	ctx, admin := t.Context(), redistest.Start(t).Client(t)
-	c := steady(t, admin)
-	const set = "ember-tag:{test:0}tag"
-
-	require.NoError(t, c.Set(ctx, "kept", "", nearcache.Tags("tag")))
-	for i := range 300 {
-		key := strconv.Itoa(i)
-		require.NoError(t, c.Set(ctx, key, "", nearcache.Tags("tag")))
-		require.NoError(t, admin.Del(ctx, must(c.ServerKey(key))).Err()) // as eviction or expiry would
-	}
-	assert.EqualValues(t, 2, admin.ZCard(ctx, set).Val())
-
-	require.NoError(t, c.Set(ctx, "brief", "", nearcache.Tags("tag"), nearcache.TTL(50*time.Millisecond)))
-	assert.True(t, must(c.Delete(ctx, "kept")))
-	eventually(t, func(t *assert.CollectT) { assert.Zero(t, admin.Exists(ctx, set).Val()) })
-}
-
-func TestAnEvictedTagSetHidesNothingFromDeleteTag(t *testing.T) {
-	t.Parallel()
-	ctx, s := t.Context(), redistest.Start(t)
-	writer, reader, admin := steady(t, s.Client(t)), steady(t, s.Client(t)), s.Client(t)
-	require.NoError(t, writer.Set(ctx, "k", "v", nearcache.Tags("tag")))
-	drained(t, reader, admin)
-	holds(t, reader, "k", "v")
-
-	require.EqualValues(t, 1, admin.Del(ctx, "ember-tag:{test:0}tag").Val())
-	must(writer.DeleteTag(ctx, "tag"))
-	assert.Equal(t, absent, get(writer, "k"))
-	sees(t, reader, "k", absent)
 }
 
 func TestAFullServerRefusesGrowthAndAllowsTheRest(t *testing.T) {

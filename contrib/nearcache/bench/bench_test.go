@@ -57,13 +57,17 @@ func openEmber(lifetime ember.SetOption) func(testing.TB) reader {
 	}
 }
 
-func openNearCache(t testing.TB) reader {
-	ctx, s := t.Context(), redistest.Start(t)
+func openCache(t testing.TB, s *redistest.Server) *nearcache.Cache[string, string] {
 	c, err := nearcache.New(s.Client(t), nearcache.Config[string, string]{Namespace: "bench"})
 	require.NoError(t, err)
 	t.Cleanup(func() { c.Close() })
-	require.NoError(t, c.Ready(ctx))
-	set := setter(t, s.Client(t))
+	require.NoError(t, c.Ready(t.Context()))
+	return c
+}
+
+func openNearCache(t testing.TB) reader {
+	ctx, s := t.Context(), redistest.Start(t)
+	c, set := openCache(t, s), setter(t, s.Client(t))
 	return reader{
 		get: func(key string) string { value, _, _ := c.Get(ctx, key); return value },
 		set: func(key, value string) {

@@ -1,18 +1,41 @@
--- Returns {claim, drop log's id, drop log's count}, or {} if there is a value.
--- The claim and the log last at least ttl milliseconds.
-local nonce, ttl = nextArg(), tonumber(nextArg())
-if lookup(key) then return {} end
+-- Claims each key that has no value of the caller's type. Returns the drop log's id and count, and then two items
+-- for each key: its claim, or '' if it has a value, and '1' if the caller holds that claim.
+--
+-- The holder is the process that the others wait for, until a time that it keeps renewing. A claim outlives a change
+-- of holder, so whichever load ends first is stored. log and since are the drop log's position when the claim was made.
+-- The claim and the log last at least ttl milliseconds. A value of another type stays until a loaded one replaces it.
+local caller, nonce, ttl, term = nextArg(), nextArg(), tonumber(nextArg()), tonumber(nextArg())
+local tags, now = restArgs(), nowMillis()
 
 -- With the time in it, a repeated request cannot bring back a claim that a write has voided.
 local fresh = nonce .. table.concat(redis.call('TIME'), '.')
-if not field(key, 'claim') then
-  remove(key)
-  redis.call('HSET', key, 'claim', fresh)
-end
-if redis.call('EXISTS', dropLog) == 0 then redis.call('HSET', dropLog, 'id', fresh, 'count', 0) end
 
 -- Twice what is needed, since each extension of a claim is announced to every process.
-for _, k in ipairs({key, dropLog}) do
-  if redis.call('PTTL', k) < ttl then redis.call('PEXPIRE', k, 2 * ttl) end
+local function prolong(k)
+  if redis.call('PTTL', k) < ttl then redis.call('PEXPIRE', k, decimal(2 * ttl)) end
 end
-return {field(key, 'claim'), field(dropLog, 'id'), field(dropLog, 'count')}
+
+if redis.call('EXISTS', dropLog) == 0 then redis.call('HSET', dropLog, 'id', fresh, 'count', 0) end
+prolong(dropLog)
+local logID, logCount = field(dropLog, 'id'), field(dropLog, 'count')
+
+local function claim(k)
+  local present = lookup(k)
+  if present and not isOtherType(field(k, 'type')) then return '', '' end
+
+  local log = field(k, 'log')
+  local isNew = not field(k, 'claim') or log and droppedSince(log, field(k, 'since'), tags)
+  if isNew then
+    if not present then remove(k) end
+    redis.call('HSET', k, 'claim', fresh, 'log', logID, 'since', logCount)
+  end
+  if isNew or tonumber(field(k, 'until') or 0) <= now then
+    redis.call('HSET', k, 'holder', caller, 'until', decimal(now + term))
+  end
+  if not present then prolong(k) end
+  return field(k, 'claim'), field(k, 'holder') == caller and '1' or ''
+end
+
+local reply = {logID, logCount}
+for i = 2, #KEYS do reply[2 * i - 1], reply[2 * i] = claim(KEYS[i]) end
+return reply

@@ -5,8 +5,9 @@ return once(function()
   local old = lookup(key)
   if not old then
     store(key, delta, ttl, tags)
-    return delta
+    return '=' .. delta
   end
+  if isOtherType(field(key, 'type')) then return '!' end
 
   -- Lua's doubles are exact near the limits of narrow types. The server checks the limits of 64 bits.
   local sum = (tonumber(old) or 0) + tonumber(delta)
@@ -21,5 +22,6 @@ return once(function()
     if result.err:find('overflow') then return false end
     error(result)
   end
-  return (lookup(key))
+  unclaim(key)
+  return '=' .. lookup(key)
 end)

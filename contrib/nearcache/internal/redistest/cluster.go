@@ -3,7 +3,6 @@
 package redistest
 
 import (
-	"net"
 	"strings"
 	"testing"
 	"time"
@@ -35,13 +34,7 @@ func StartCluster(t testing.TB) *Cluster {
 	ctx := t.Context()
 	nodes := make([]*Node, 4)
 	for i := range nodes {
-		n := &Node{busPort: freePort()}
-		n.Server = Start(t, "--cluster-enabled", "yes", "--cluster-port", n.busPort, "--cluster-node-timeout", "2000",
-			"--repl-diskless-sync-delay", "0", "--cluster-replica-validity-factor", "0")
-		n.Admin = n.Client(t)
-		var err error
-		n.ID, err = n.Admin.ClusterMyID(ctx).Result()
-		require.NoError(t, err)
+		n := startNode(t)
 		require.NoError(t, n.Admin.Do(ctx, "cluster", "set-config-epoch", i+1).Err())
 		nodes[i] = n
 	}
@@ -66,14 +59,30 @@ func StartCluster(t testing.TB) *Cluster {
 	return c
 }
 
+// StartClusterOfOne runs a node that has every slot until the test ends.
+func StartClusterOfOne(t testing.TB) *Node {
+	t.Helper()
+	ctx, n := t.Context(), startNode(t)
+	require.NoError(t, n.Admin.ClusterAddSlotsRange(ctx, 0, slots-1).Err())
+	settle(t, func(t *assert.CollectT) { assert.Contains(t, n.Admin.ClusterInfo(ctx).Val(), "cluster_state:ok") })
+	return n
+}
+
+func startNode(t testing.TB) *Node {
+	t.Helper()
+	n := &Node{busPort: freePort()}
+	n.Server = Start(t, "--cluster-enabled", "yes", "--cluster-port", n.busPort, "--cluster-node-timeout", "2000",
+		"--repl-diskless-sync-delay", "0", "--cluster-replica-validity-factor", "0", "--cluster-announce-ip", host)
+	n.Admin = n.Client(t)
+	var err error
+	n.ID, err = n.Admin.ClusterMyID(t.Context()).Result()
+	require.NoError(t, err)
+	return n
+}
+
 func settle(t testing.TB, check func(*assert.CollectT)) {
 	t.Helper()
 	require.EventuallyWithT(t, check, 30*time.Second, 20*time.Millisecond)
-}
-
-func (n *Node) port() string {
-	_, port, _ := net.SplitHostPort(n.Addr)
-	return port
 }
 
 // Client returns a cluster client, which is closed when the test ends.

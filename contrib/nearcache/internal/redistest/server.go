@@ -6,6 +6,7 @@ package redistest
 import (
 	"bufio"
 	"cmp"
+	"crypto/tls"
 	"errors"
 	"fmt"
 	"io"
@@ -13,6 +14,8 @@ import (
 	"net"
 	"os"
 	"os/exec"
+	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 	"syscall"
@@ -20,6 +23,7 @@ import (
 
 	"github.com/redis/go-redis/v9"
 	"github.com/redis/go-redis/v9/logging"
+	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 )
 
@@ -38,7 +42,7 @@ func Main(m *testing.M) {
 		return
 	}
 	logging.Disable()
-	s, err := start()
+	s, err := start("--port")
 	if err != nil {
 		fmt.Println(err)
 		os.Exit(1)
@@ -51,6 +55,7 @@ func Main(m *testing.M) {
 // A Server is a server process and its directory.
 type Server struct {
 	Addr    string
+	TLS     *tls.Config // what a client needs, or nil
 	dir     string
 	args    []string
 	process *exec.Cmd
@@ -59,13 +64,18 @@ type Server struct {
 // Start runs a server, with extra arguments, until the test ends.
 func Start(t testing.TB, args ...string) *Server {
 	t.Helper()
-	s, err := start(args...)
+	return startOn(t, "--port", args...)
+}
+
+func startOn(t testing.TB, portOption string, args ...string) *Server {
+	t.Helper()
+	s, err := start(portOption, args...)
 	require.NoError(t, err)
 	t.Cleanup(s.remove)
 	return s
 }
 
-func start(args ...string) (*Server, error) {
+func start(portOption string, args ...string) (*Server, error) {
 	dir, err := os.MkdirTemp("", "redistest")
 	if err != nil {
 		return nil, err
@@ -74,7 +84,7 @@ func start(args ...string) (*Server, error) {
 	s := &Server{
 		Addr: net.JoinHostPort(host, port),
 		dir:  dir,
-		args: append([]string{"--bind", host, "--port", port, "--dir", dir, "--save", ""}, args...),
+		args: slices.Concat(args, []string{"--bind", host, "--dir", dir, "--save", "", portOption, port}),
 	}
 	if err := s.launch(); err != nil {
 		s.remove()
@@ -107,7 +117,7 @@ func (s *Server) launch() error {
 	s.process = cmd
 	var log strings.Builder
 	for lines := bufio.NewScanner(out); lines.Scan(); {
-		if strings.Contains(lines.Text(), "Ready to accept connections") {
+		if strings.Contains(lines.Text(), "Ready to accept connections") || strings.Contains(lines.Text(), "+monitor") {
 			go func() { _, _ = io.Copy(io.Discard, out) }()
 			return nil
 		}
@@ -149,9 +159,26 @@ func (s *Server) Resume(t testing.TB) {
 	require.NoError(t, s.process.Process.Signal(syscall.SIGCONT))
 }
 
+// FailToSave makes a save fail, after which the server refuses writes.
+func (s *Server) FailToSave(t testing.TB) {
+	t.Helper()
+	ctx, admin := t.Context(), s.Client(t)
+	require.NoError(t, os.Mkdir(filepath.Join(s.dir, "dump.rdb"), 0o700))
+	require.NoError(t, admin.ConfigSet(ctx, "save", "3600 1").Err())
+	require.NoError(t, admin.BgSave(ctx).Err())
+	settle(t, func(t *assert.CollectT) {
+		assert.Contains(t, admin.Info(ctx, "persistence").Val(), "rdb_last_bgsave_status:err")
+	})
+}
+
 // Client returns a client with default options, which is closed when the test ends.
 func (s *Server) Client(t testing.TB) *redis.Client {
-	client := redis.NewClient(&redis.Options{Addr: s.Addr})
+	client := redis.NewClient(&redis.Options{Addr: s.Addr, TLSConfig: s.TLS})
 	t.Cleanup(func() { client.Close() })
 	return client
+}
+
+func (s *Server) port() string {
+	_, port, _ := net.SplitHostPort(s.Addr)
+	return port
 }

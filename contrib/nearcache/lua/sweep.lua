@@ -1,0 +1,2 @@
+-- Runs the next slice of a sweep.
+return once(function() return sweep(nextArg(), nextArg()) end)
