@@ -232,3 +232,18 @@ func TestConcurrentConfiguresLoseNoOption(t *testing.T) {
 	stats := c.Stats()
 	assert.Equal(t, []any{200, int64(1 << 20), ember.AllKeysLFU}, []any{stats.MaxEntries, stats.MaxMemory, stats.Policy})
 }
+
+func TestOtherChangesDoNotRestartMeasuring(t *testing.T) {
+	const keys = 50
+	var c *intCache
+	measured := 0
+	c = open[string, int](t, ember.WithSizer(func(string, int) int64 {
+		measured++
+		require.NoError(t, c.Configure(ember.WithSamples(3)))
+		return 1000
+	}))
+	setRange(t, c, 0, keys)
+	require.NoError(t, c.Configure(ember.WithMaxMemory(1<<20)))
+	require.Equal(t, keys, measured)
+	require.Greater(t, c.Stats().EntryBytes, int64(keys*1000))
+}

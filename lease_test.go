@@ -167,3 +167,16 @@ func TestUnstoredRefreshOfTheSameObjectReportsItOnce(t *testing.T) {
 		require.Len(t, removed.take(), 1)
 	})
 }
+
+func TestLeaseHoldsAValueThatItsLoaderStored(t *testing.T) {
+	c, removed := openRecorded[string, *int](t)
+	object := new(int)
+	lease, err := c.AcquireOrLoad(context.Background(), "k", func(_ context.Context, key string) (*int, error) {
+		return object, c.Set(key, object)
+	})
+	require.NoError(t, err)
+	require.True(t, c.Delete("k"))
+	require.Empty(t, removed.take())
+	lease.Release()
+	removed.requireOnly(t, object, ember.Deleted)
+}

@@ -308,3 +308,19 @@ func TestSizerRunsOnceForEachValue(t *testing.T) {
 	require.ErrorContains(t, c.Set("k", -1), "WithSizer")
 	require.ErrorIs(t, c.Set("k", math.MaxInt), ember.ErrTooLarge)
 }
+
+func TestLosingTheLastSlotToTheSameKeyIsNoRefusal(t *testing.T) {
+	var c *intCache
+	raced := false
+	c = open[string, int](t, ember.WithPolicy(ember.NoEviction), ember.WithMaxEntries(1), ember.WithMaxMemory(1<<20),
+		ember.WithSizer(func(key string, _ int) int64 {
+			if !raced {
+				raced = true
+				mustSet(t, c, key, 10)
+			}
+			return 0
+		}))
+	sum, err := ember.Incr(c, "k", 1)
+	require.NoError(t, err)
+	require.Equal(t, 11, sum)
+}

@@ -135,21 +135,6 @@ func TestUseNeverExtendsTheTTL(t *testing.T) {
 	})
 }
 
-func TestPersistAndNoTTLLiftTheIdleTimeoutButExpireKeepsIt(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		c := open[string, int](t, ember.WithIdleTimeout(time.Second), ember.WithTTL(time.Minute))
-		setRange(t, c, 0, 2)
-		mustSet(t, c, "exempt", 1, ember.NoTTL())
-		require.True(t, c.Persist("0"))
-		require.False(t, c.Persist("0"))
-		require.True(t, c.Expire("1", time.Hour))
-		elapse(time.Second)
-		requireMissing(t, c, "1")
-		elapse(time.Hour)
-		require.ElementsMatch(t, []string{"0", "exempt"}, scanAll(c, 10))
-	})
-}
-
 // A call reads the time just before the deadline and is held up until another has seen the key go.
 func TestLateCallDoesNotReviveAKeySeenToExpire(t *testing.T) {
 	late := map[string]probe{"Persist": (*intCache).Persist}

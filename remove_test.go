@@ -1,6 +1,7 @@
 package ember_test
 
 import (
+	"context"
 	"runtime"
 	"strconv"
 	"strings"
@@ -124,4 +125,40 @@ func TestTagIndexIsInsideTheBudget(t *testing.T) {
 	assert.Greater(t, stats.TagBytes, int64(budget/4))
 	assert.Equal(t, stats.Entries, c.DeleteTag("shared"))
 	assert.Zero(t, c.Stats().TagBytes)
+}
+
+func TestDeleteFuncJudgesTheCurrentValue(t *testing.T) {
+	c := open[string, int](t)
+	setRange(t, c, 0, 100)
+	removed := c.DeleteFunc(func(key string, value int) bool {
+		if value == 10 {
+			mustSet(t, c, key, 11)
+		}
+		return value%2 == 0
+	})
+	require.Equal(t, 49, removed)
+	require.Equal(t, 51, c.Len())
+	requireValue(t, c, "10", 11)
+}
+
+func TestClearFreesTheRoomOfTagsBeforeItsReports(t *testing.T) {
+	const budget = 256 << 10
+	proceed := make(chan struct{})
+	c := open[string, int](t, ember.WithMaxMemory(budget), ember.WithOnRemove(func(string, int, ember.Cause) { <-proceed }))
+	defer close(proceed)
+	for i := range 500 {
+		mustSet(t, c, strconv.Itoa(i), i, ember.Tags(strconv.Itoa(i)))
+	}
+	c.ClearAsync()
+	require.Zero(t, c.Stats().UsedBytes)
+	mustSet(t, c, "large", 1, ember.Size(budget-1024), ember.Tags("7"))
+	require.Positive(t, c.Stats().TagBytes, "a record that is used again is charged again")
+}
+
+func TestDeleteFuncDropsCachedAbsences(t *testing.T) {
+	c := open[string, int](t, ember.WithNegativeTTL(time.Hour))
+	_, err := c.GetOrLoad(context.Background(), "k", yields(0, ember.ErrNotFound))
+	require.ErrorIs(t, err, ember.ErrNotFound)
+	require.Zero(t, c.DeleteFunc(func(string, int) bool { return true }))
+	require.Zero(t, c.Stats().Absences)
 }

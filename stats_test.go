@@ -1,0 +1,56 @@
+package ember_test
+
+import (
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/ember/ember"
+)
+
+func TestInspectDescribesAnEntry(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		c := open[string, []byte](t, ember.WithMaxMemory(1<<20), ember.WithPolicy(ember.AllKeysLRU))
+		deadline := time.Now().Add(time.Minute)
+		mustSet(t, c, "k", make([]byte, 4096), ember.TTL(time.Minute), ember.Tags("b", "a"), ember.Tags("b"))
+		elapse(10 * time.Second)
+		c.Peek("k")
+		for range 2 {
+			info := mustInspect(t, c, "k")
+			assert.WithinDuration(t, deadline, info.Deadline, 0)
+			assert.Equal(t, 50*time.Second, info.TTL)
+			assert.Equal(t, c.Stats().EntryBytes, info.Size)
+			assert.InDelta(t, 4096+128, info.Size, 128)
+			assert.InDelta(t, 10*time.Second, info.Idle, float64(time.Second))
+			assert.Equal(t, []string{"a", "b"}, info.Tags)
+		}
+		mustSet(t, c, "k", nil)
+		info := mustInspect(t, c, "k")
+		assert.Equal(t, ember.Info{Size: info.Size}, info)
+	})
+}
+
+func TestStatsCountLookupsOnlyWhenAsked(t *testing.T) {
+	c := open[string, int](t)
+	mustSet(t, c, "k", 1)
+	c.Get("k")
+	require.Zero(t, c.Stats().Hits)
+	require.Zero(t, c.Stats().HitRatio())
+
+	require.NoError(t, c.Configure(ember.WithStats()))
+	together(4, func(int) {
+		for range 100 {
+			c.Get("k")
+			c.Peek("k")
+			_, _ = c.GetOrLoad(t.Context(), "k", yields(0, errSource))
+			c.Get("missing")
+		}
+	})
+	stats := c.Stats()
+	assert.EqualValues(t, 1200, stats.Hits)
+	assert.EqualValues(t, 400, stats.Misses)
+	assert.Equal(t, 0.75, stats.HitRatio())
+}
