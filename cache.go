@@ -26,6 +26,7 @@ import (
 	"github.com/ember/ember/internal/recency"
 	"github.com/ember/ember/internal/stackmark"
 	"github.com/ember/ember/internal/stripe"
+	"github.com/ember/ember/internal/table"
 	"github.com/ember/ember/internal/tags"
 	"github.com/ember/ember/internal/ticker"
 )
@@ -57,7 +58,7 @@ type core struct {
 	tags      tags.Index
 	dict      dict
 	meter     meter
-	holds     []smallMap[*entry.Entry, *hold] // by shard, if there is a listener
+	leases    leases
 	evictors  evictors
 	ticker    ticker.Ticker
 
@@ -105,7 +106,7 @@ func (c *core) init(cfg config, key, value reflect.Type) error {
 	c.dict.init(shardsFor(&cfg))
 	if cfg.listener != nil {
 		c.listening, c.mark = true, stackmark.New()
-		c.holds = make([]smallMap[*entry.Entry, *hold], len(c.dict.shards))
+		c.leases.holds = make([]smallMap[*entry.Entry, *hold], len(c.dict.shards))
 	}
 	c.tagLog.Capacity = tagLogCapacity(&cfg)
 	c.loads.init(len(c.dict.shards))
@@ -187,6 +188,15 @@ func (c *Cache[K, V]) get(key K, found *lookup) (value V, ok bool) {
 		tally.Count(true)
 	}
 	return entry.Value[V](&c.core.layout, e), true
+}
+
+// keepInlinable is never called. get is compiled in the package that chooses K and V, where a function
+// of another package is inlined only if this package has inlined it in code that is not generic.
+//
+//nolint:unused // as above
+func keepInlinable(c *core, t *table.Table, e *entry.Entry) bool {
+	control := t.Bucket(t.Home(0)).Control()
+	return c.tags.Deleting() || t.EndsAt(control) || t.Bucket(0).Entry(control.Matches(0).First()) == e
 }
 
 // countMiss records a use of a key that has no live entry.

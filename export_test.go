@@ -100,7 +100,7 @@ func (a *audit) shard(s *shard) {
 		}
 	}
 	if c.listening {
-		for e, h := range c.holds[s.index].byKey {
+		for e, h := range c.leases.holds[s.index].byKey {
 			a.require(h.leases > 0 && a.findable(e), "a hold outlived its leases or its entry")
 		}
 	}

@@ -1,24 +1,25 @@
 package ember
 
-// Leases are Redis's reference count. Few values are leased at any moment, so the counts are not in
-// the entries but in a map for each shard, and the shard's lock guards them.
+// Leases are Redis's reference count. Few values are leased at any moment, so the counts are not in the entries.
+//
+// A hold counts the leases on one value, and its shard's lock guards it. Most leases end before their
+// value leaves, and need no hold: such a lease only shows its entry in a slot that belongs to its
+// goroutine's stripe, and then checks that the entry is still stored. Whoever removes an entry looks at
+// the slots afterwards, so one of the two sees the other, and moves the leases that it finds to a hold.
 
 import (
+	"runtime"
 	"sync/atomic"
 
 	"github.com/ember/ember/internal/entry"
+	"github.com/ember/ember/internal/stripe"
 )
 
 // A Lease keeps a value from being reported to the listener, so that it is not closed or reused
 // while someone works with it. It does not keep the value in the cache. The zero Lease is released.
 type Lease[V any] struct {
 	value  V
-	ticket *ticket // nil if there is no listener, and so nothing to hold back
-}
-
-type ticket struct {
-	released atomic.Bool
-	hold     *hold
+	ticket ticket // zero if there is no listener, and so nothing to hold back
 }
 
 // Value returns the leased value.
@@ -28,11 +29,29 @@ func (l Lease[V]) Value() V { return l.value }
 // reported now. Releasing again, also through a copy, does nothing.
 func (l Lease[V]) Release() { l.ticket.release() }
 
-// release accepts a nil ticket.
-func (t *ticket) release() {
-	if t != nil && !t.released.Swap(true) {
-		t.hold.release()
-	}
+// A ticket is one lease. It is released once its slot has another generation.
+type ticket struct {
+	slot       *leaseSlot
+	generation uint64
+}
+
+type leaseSlot struct {
+	generation atomic.Uint64
+	entry      atomic.Pointer[entry.Entry] // nil while the slot is free, and movedToHold once hold counts the lease
+	hold       atomic.Pointer[hold]
+}
+
+var movedToHold = new(entry.Entry)
+
+// leaseSlots has a cache line of slots for each stripe.
+type leaseSlots [16]struct {
+	slots [2]leaseSlot
+	_     [16]byte
+}
+
+type leases struct {
+	slots atomic.Pointer[leaseSlots]      // made for the first lease
+	holds []smallMap[*entry.Entry, *hold] // by shard, if there is a listener
 }
 
 // A hold counts the leases on one value.
@@ -40,7 +59,7 @@ type hold struct {
 	cache  *core
 	shard  *shard
 	leases int
-	entry  *entry.Entry // its key in core.holds, while the value is stored
+	entry  *entry.Entry // its key in leases.holds, while the value is stored
 	owed   notice       // once the value has left
 }
 
@@ -56,49 +75,104 @@ func (c *Cache[K, V]) Acquire(key K) (Lease[V], bool) {
 }
 
 // leaseLatest takes a lease on e's value, or on the one that has replaced it. It returns nil if there is none.
-func (c *core) leaseLatest(e *entry.Entry) (*entry.Entry, *ticket) {
+func (c *core) leaseLatest(e *entry.Entry) (*entry.Entry, ticket) {
 	for ; e.Present(); e = c.findValueOf(e) {
 		if t, ok := c.lease(e); ok {
 			return e, t
 		}
 	}
-	return nil, nil
+	return nil, ticket{}
 }
 
 // lease takes a lease on e's value, unless e has left the dict.
-func (c *core) lease(e *entry.Entry) (*ticket, bool) {
+func (c *core) lease(e *entry.Entry) (ticket, bool) {
 	if !c.listening {
-		return nil, true
+		return ticket{}, true
 	}
+	if c.leases.slots.Load() == nil {
+		c.leases.slots.CompareAndSwap(nil, new(leaseSlots))
+	}
+	all := c.leases.slots.Load()
+	own := &all[stripe.Hint()%uint32(len(all))].slots
+	for i := range own {
+		if slot := &own[i]; slot.entry.Load() == nil && slot.entry.CompareAndSwap(nil, e) {
+			t := ticket{slot, slot.generation.Load()}
+			if c.dict.holds(e) {
+				return t, true
+			}
+			t.release()
+			return ticket{}, false
+		}
+	}
+	return c.leaseWithHold(e)
+}
+
+func (c *core) leaseWithHold(e *entry.Entry) (ticket, bool) {
 	s := c.dict.shardOf(e.Hash())
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if !c.dict.holds(e) {
-		return nil, false
+		return ticket{}, false
 	}
-	h := c.holds[s.index].byKey[e]
-	if h != nil {
-		return h.newTicket(), true
-	}
-	h, t := c.newHold(s)
-	h.attach(e)
-	return t, true
+	return c.holdOn(s, e).newTicket(), true
 }
 
-// newHold returns a hold with its first lease. Most holds have no other, so the two are allocated together.
-func (c *core) newHold(s *shard) (*hold, *ticket) {
-	both := &struct {
-		hold   hold
-		ticket ticket
-	}{hold: hold{cache: c, shard: s, leases: 1}}
-	both.ticket.hold = &both.hold
-	return &both.hold, &both.ticket
+// holdOn returns e's hold, which it makes if need be. The lock is held.
+func (c *core) holdOn(s *shard, e *entry.Entry) *hold {
+	h := c.leases.holds[s.index].byKey[e]
+	if h == nil {
+		h = &hold{cache: c, shard: s}
+		h.attach(e)
+	}
+	return h
 }
 
-// newTicket adds a lease. The lock is held.
-func (h *hold) newTicket() *ticket {
+// newTicket adds a lease, with a slot of its own. The lock is held.
+func (h *hold) newTicket() ticket {
 	h.leases++
-	return &ticket{hold: h}
+	slot := new(leaseSlot)
+	slot.entry.Store(movedToHold)
+	slot.hold.Store(h)
+	return ticket{slot: slot}
+}
+
+// moveLeasesToHolds gives holds to the leases in slots whose entries belong to s and have left it: only, or
+// all if that is nil. The lock is held.
+func (c *core) moveLeasesToHolds(s *shard, only *entry.Entry) {
+	all := c.leases.slots.Load()
+	if all == nil {
+		return
+	}
+	for i := range all {
+		for j := range all[i].slots {
+			slot := &all[i].slots[j]
+			e := slot.entry.Load()
+			if e == nil || e != only && (only != nil || e == movedToHold || c.dict.shardOf(e.Hash()) != s) {
+				continue
+			}
+			if slot.entry.CompareAndSwap(e, movedToHold) {
+				h := c.holdOn(s, e)
+				h.leases++
+				slot.hold.Store(h)
+			}
+		}
+	}
+}
+
+func (t ticket) release() {
+	slot := t.slot
+	if slot == nil || !slot.generation.CompareAndSwap(t.generation, t.generation+1) {
+		return
+	}
+	if e := slot.entry.Load(); e != movedToHold && slot.entry.CompareAndSwap(e, nil) {
+		return
+	}
+	h := slot.hold.Swap(nil)
+	for ; h == nil; h = slot.hold.Swap(nil) {
+		runtime.Gosched() // the lease is being moved right now
+	}
+	slot.entry.Store(nil)
+	h.release()
 }
 
 func (h *hold) release() {
@@ -107,7 +181,7 @@ func (h *hold) release() {
 	s.mu.Lock()
 	h.leases--
 	if h.leases == 0 {
-		if holds := &c.holds[s.index]; holds.byKey[h.entry] == h {
+		if holds := &c.leases.holds[s.index]; holds.byKey[h.entry] == h {
 			holds.remove(h.entry)
 		}
 		owed, h.owed, h.entry = h.owed, owed, nil
@@ -143,15 +217,24 @@ func (h *hold) leaveToLeases(n notice) bool {
 // attach makes h the hold on a stored entry. The lock is held.
 func (h *hold) attach(e *entry.Entry) {
 	h.entry = e
-	h.cache.holds[h.shard.index].put(e, h)
+	h.cache.leases.holds[h.shard.index].put(e, h)
 }
 
-// takeHold removes and returns e's hold, if it has one. The lock is held.
+// takeHold removes and returns the hold on e, which has left the dict, or nil if it has no leases. The lock is held.
 func (c *core) takeHold(s *shard, e *entry.Entry) *hold {
-	holds := &c.holds[s.index]
+	c.moveLeasesToHolds(s, e)
+	holds := &c.leases.holds[s.index]
 	h := holds.byKey[e]
 	if h != nil {
 		holds.remove(e)
 	}
 	return h
+}
+
+// takeHolds is takeHold for all entries of a shard that has been cleared.
+func (c *core) takeHolds(s *shard) map[*entry.Entry]*hold {
+	c.moveLeasesToHolds(s, nil)
+	holds := c.leases.holds[s.index].byKey
+	c.leases.holds[s.index] = smallMap[*entry.Entry, *hold]{}
+	return holds
 }

@@ -129,7 +129,7 @@ type request struct {
 // An answer is what a loading call returns.
 type answer struct {
 	entry  *entry.Entry // it has the value; nil with an error
-	ticket *ticket
+	ticket ticket
 	err    error
 }
 
@@ -338,9 +338,10 @@ func (c *core) join(ctx context.Context, w *waiter, r *request, now int64, ended
 	if f.done == nil && (!w.own || !r.onCaller) {
 		f.done = make(chan struct{})
 	}
-	if r.lease && f.hold == nil {
-		f.hold, w.answer.ticket = c.newHold(s)
-	} else if r.lease {
+	if r.lease {
+		if f.hold == nil {
+			f.hold = &hold{cache: c, shard: s}
+		}
 		w.answer.ticket = f.hold.newTicket()
 	}
 }
@@ -406,7 +407,7 @@ func (c *core) collect(ctx context.Context, w *waiter, r *request, opts []SetOpt
 		switch state := f.state.Load(); {
 		case state == completed || w.own && r.onCaller:
 			a.err = f.err
-			if a.err == nil && a.ticket != nil && f.unheld || !w.own && c.tagLog.Deleted(f.tags, f.load.since, w.joined) {
+			if a.err == nil && r.lease && f.unheld || !w.own && c.tagLog.Deleted(f.tags, f.load.since, w.joined) {
 				a.ticket.release()
 				return answer{}, false
 			}

@@ -38,7 +38,11 @@ func (c *core) unlinkIf(hash uint32, match func(*entry.Entry) bool, o *operation
 func (c *core) retire(s *shard, e *entry.Entry, cause Cause, o *operation) {
 	s.charge(-1, -c.layout.Cost(e), e.Timed(), o)
 	if e.Has(entry.HasExtras) {
-		o.credit.Bytes += c.detach(e)
+		if o.passesTags && e == o.replacing {
+			o.credit.Bytes += c.meter.Detach(e.Shares())
+		} else {
+			o.credit.Bytes += c.detach(e)
+		}
 		if !e.Present() {
 			s.absences--
 			c.counts.absences.Add(-1)
@@ -235,13 +239,13 @@ func (c *core) clear(cause Cause) *job {
 	c.budget.ReleaseBytes(c.tags.WriteOff() + c.meter.WriteOff())
 	c.dict.eachShard(func(s *shard) {
 		cleared := clearedShard{table: c.dict.tableOf(s)}
+		freed := budget.Room{Entries: int64(s.count), Bytes: s.bytes + c.dropTables(s)}
 		if c.listening {
-			cleared.holds, c.holds[s.index] = c.holds[s.index].byKey, smallMap[*entry.Entry, *hold]{}
+			cleared.holds = c.takeHolds(s)
 		}
 		if cleared.table != nil && (c.listening || c.tags.Used() || c.meter.Used()) {
 			j.cleared = append(j.cleared, cleared)
 		}
-		freed := budget.Room{Entries: int64(s.count), Bytes: s.bytes + c.dropTables(s)}
 		j.objects += int64(s.count - int(s.absences))
 		j.bytes += freed.Bytes
 		c.counts.absences.Add(-int64(s.absences))

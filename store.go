@@ -28,6 +28,7 @@ type operation struct {
 	now          int64        // clock.Past until read, and then nothing looks expired
 	credit       budget.Room  // reserved from the budget, and not used by any entry
 	replacing    *entry.Entry // it must not be evicted
+	passesTags   bool         // the links of that entry go to the new one as they are
 	deleteLazily bool         // this call's own deletions are a lazy path
 	reclaiming   bool         // it works off a lowered limit
 	first        notice       // most calls have at most one notice, and allocate nothing for it
@@ -114,7 +115,6 @@ type write struct {
 	shape             entry.Shape
 	life              entry.Lifetime
 	deadline, staleAt int64
-	tags              []string
 
 	size    entrySize
 	expired bool // a result: the deadline had passed, so the key reads as missing
@@ -162,10 +162,6 @@ func (c *core) plan(w *write) (bool, error) {
 		return false, nil
 	}
 
-	w.tags = w.options.tags
-	if w.keepsOptions && !w.options.tagged {
-		w.tags = w.old.Tags().Names()
-	}
 	if w.keepsValue {
 		w.size = c.sizeOfStored(w.old)
 	}
@@ -177,12 +173,14 @@ func (c *core) plan(w *write) (bool, error) {
 	if w.staleAt != clock.Never {
 		shape |= entry.HasRefresh
 	}
-	if len(w.tags) != 0 || w.absent {
+	if len(w.options.tags) != 0 || w.absent || w.keepsTags() {
 		shape |= entry.HasExtras
 	}
 	w.shape = shape.Complete()
 	return true, nil
 }
+
+func (w *write) keepsTags() bool { return w.keepsOptions && !w.options.tagged && w.old.HasTags() }
 
 // checkStored clears w.old unless it holds a live value. It removes an entry that is gone, and then
 // reports false, since the key must be looked up again. Only under passive expiry does one stay to be replaced.
@@ -322,7 +320,10 @@ func (c *core) fill(w *write, e *entry.Entry) (*entry.Entry, error) {
 		e.InitStaleAt(w.staleAt)
 	}
 	if w.shape&entry.HasExtras != 0 {
-		e.InitExtras(len(w.tags), w.size.shares)
+		e.InitExtras(len(w.options.tags), w.size.shares)
+		if w.keepsTags() {
+			e.InheritTags(w.old)
+		}
 	}
 	if w.shape&entry.HasSize != 0 {
 		e.InitSize(c.layout.OwnCost(e)+w.size.bytes, w.size.flags)
@@ -343,7 +344,7 @@ func (c *core) attempt(w *write, e *entry.Entry) (outcome, error) {
 	cost := c.layout.Cost(e)
 	need := budget.Room{Entries: 1, Bytes: cost}
 	if w.shape&entry.HasExtras != 0 {
-		need.Bytes += tags.MostCost(w.tags, w.old.Tags()) + c.meter.Cost(w.size.shares, o.cfg.maxMemory)
+		need.Bytes += tags.MostCost(w.options.tags, w.old.Tags()) + c.meter.Cost(w.size.shares, o.cfg.maxMemory)
 	}
 	// A value that is stored already may be above a lowered limit, and can still be given a deadline.
 	if (need.Bytes > o.cfg.maxMemory-smallestTableCost || cost > o.cfg.maxEntrySize) && !w.fitsAlready(c, cost) {
@@ -354,7 +355,7 @@ func (c *core) attempt(w *write, e *entry.Entry) (outcome, error) {
 	} else if c.dict.tableFor(w.hash) == nil {
 		need.Bytes += smallestTableCost
 	}
-	o.replacing = w.stored
+	o.replacing, o.passesTags = w.stored, w.keepsTags()
 	if !c.reserve(w, e, need) {
 		c.releaseCredit(o)
 		return conflicted, c.confirmFull(w, e, need)
@@ -439,7 +440,7 @@ func (c *core) publish(w *write, e *entry.Entry, cost, deadline int64) outcome {
 func (c *core) attach(w *write, s *shard, e *entry.Entry, cost int64) outcome {
 	o := &w.op
 	// Credit is short if the table was dropped, or a share's other holders left, after the write reserved its room.
-	spare := o.credit.Bytes - cost - tags.MostCost(w.tags, w.old.Tags())
+	spare := o.credit.Bytes - cost - tags.MostCost(w.options.tags, w.old.Tags())
 	if w.stored != nil {
 		spare += c.layout.Cost(w.stored)
 	}
@@ -455,7 +456,10 @@ func (c *core) attach(w *write, s *shard, e *entry.Entry, cost int64) outcome {
 	if !ok {
 		return conflicted
 	}
-	o.credit.Bytes -= shared + c.tags.Attach(e.Tags(), w.tags, w.hash, w.old.Tags())
+	o.credit.Bytes -= shared
+	if len(w.options.tags) != 0 {
+		o.credit.Bytes -= c.tags.Attach(e.Tags(), w.options.tags, w.hash, w.old.Tags())
+	}
 	if w.guard != nil && !w.guard.allows(s, e) {
 		o.credit.Bytes += c.detach(e)
 		return declined
@@ -524,6 +528,7 @@ func (c *core) refuse(w *write, e *entry.Entry, err error) {
 		return
 	}
 	o, isKey := &w.op, c.hasKeyOf(e)
+	o.replacing = nil
 	c.readClockIfNeeded(o)
 	c.unlinkIf(w.hash, isKey, o, func(s *shard, current *entry.Entry) (Cause, bool) {
 		if current.Present() && !o.cfg.policy.mayEvict(current) {

@@ -115,6 +115,7 @@ func (r *recipeRun) measure(p peer, weigh bool) (got recipeSample) {
 	got.hitRatio = hitRatio
 	if weigh {
 		got.bytesPerEntry = float64(liveHeap()-heapBefore)/float64(entries) - r.ownBytes(p)
+		runtime.KeepAlive(s) // with what it keeps beside its cache
 	}
 	return got
 }

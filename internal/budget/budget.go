@@ -28,10 +28,9 @@ type Account struct {
 	wanted               atomic.Int64
 	bytesWhenLowered     atomic.Int64
 	_                    cacheLine
-	entries              atomic.Int64 // stored, or reserved by a write under way
-	_                    cacheLine
-	bytes                atomic.Int64
-	_                    cacheLine
+	// What is stored, or reserved by a write under way. The two change together, so they share a cache line.
+	entries, bytes atomic.Int64
+	_              cacheLine
 }
 
 // SetLimit changes the limits. Room that is in use beyond them stays so until it is released.

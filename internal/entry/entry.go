@@ -147,6 +147,13 @@ func (e *Entry) InitExtras(links int, shares *sizeof.Shares) {
 	*e.extras() = extras{links: tags.NewLinks(links), shares: shares}
 }
 
+// InheritTags gives an unpublished entry with HasExtras the very links of the entry that it is to replace.
+// A link names its entry by hash, so it serves either.
+func (e *Entry) InheritTags(old *Entry) { e.extras().links = old.extras().links }
+
+// HasTags reports whether e, which may be nil, has any tag. It does not read the links.
+func (e *Entry) HasTags() bool { return e != nil && e.Has(HasExtras) && e.extras().links != nil }
+
 // Shares returns what e holds together with other entries, or nil.
 func (e *Entry) Shares() *sizeof.Shares {
 	if !e.Has(HasExtras) {
