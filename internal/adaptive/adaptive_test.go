@@ -6,6 +6,7 @@ import (
 	"sync"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -70,17 +71,19 @@ func TestOnlyAHotEntryOfAFullCacheRests(t *testing.T) {
 func TestHitsAreCountedFromTheFirstEvictionAndWithoutBias(t *testing.T) {
 	const hits = 100_000
 	m, cell := New(), cellOf(reused, 1)
-	hitAll := func() float64 {
+	hitAll := func() {
 		for i := range uint32(hits) {
 			m.Hit(pack(reused, i), i+1, 42)
 		}
-		return float64(m.hits[cell].Swap(0))
 	}
-	assert.Zero(t, hitAll())
-	m.startLearning()
-	assert.InDelta(t, hits, hitAll(), 0)
-	m.ratings[cell].Store(rating(1, 16))
-	assert.InEpsilon(t, hits, hitAll(), 0.05)
+	hitAll()
+	require.Nil(t, m.learner.Load())
+	l := m.startLearning()
+	hitAll()
+	assert.InDelta(t, hits, drain(&l.hits[cell]), 0)
+	l.strides[cell].Store(16 - 1)
+	hitAll()
+	assert.InEpsilon(t, hits, drain(&l.hits[cell]), 0.05)
 }
 
 func TestBestYieldsMatchesTryingEveryHorizon(t *testing.T) {
@@ -108,7 +111,7 @@ func TestHopeFollowsRisingRates(t *testing.T) {
 		for span, n := range hits {
 			l.memories[1+span].long = tally{n, 10_000}
 		}
-		return l.hope()
+		return l.risingShare()
 	}
 	assert.InDelta(t, 1, hope(), 0, "nothing seen")
 	assert.InDelta(t, 1, hope(100, 0, 0, 400), 0, "a cycle")
@@ -126,7 +129,7 @@ func TestScoresStayFiniteWhateverWasSeen(t *testing.T) {
 			l.epoch.evictions = settledEpoch
 			l.rebuild(m, 1000)
 		}
-		for cell := range uint32(cells) {
+		for cell := range uint32(ratedCells) {
 			score := float64(PerByte(m.score(cell, 0), 1))
 			require.True(t, score > 0 && !math.IsInf(score, 0), "%v gave %v", seen, score)
 		}
@@ -137,9 +140,9 @@ func TestReturningKeyResumesItsClassOnce(t *testing.T) {
 	const entries, hash = 100_000, 0xdeadbeef
 	_, h := evicting(entries)
 	h.Evicted(hash, Field(2, 1020), 1022, entries)
-	assert.Equal(t, Field(3, 1030), h.Admit(hash, 1030))
+	assert.Equal(t, Field(3, 1030), h.Admit(hash, 1030, true))
 	assert.Equal(t, uint32(1), h.counts[cellOf(reused+1, 10)].ghostHits)
-	assert.Equal(t, Field(0, 1030), h.Admit(hash, 1030))
+	assert.Equal(t, Field(0, 1030), h.Admit(hash, 1030, true))
 }
 
 func TestLostFirstReadCountsOnce(t *testing.T) {
@@ -148,13 +151,12 @@ func TestLostFirstReadCountsOnce(t *testing.T) {
 	h.Evicted(hash, Field(0, 5), 5, entries)
 	m.Missed(hash, 8)
 	m.Missed(hash, 8)
-	assert.Equal(t, Field(1, 8), h.Admit(hash, 8))
-	var counted uint32
+	assert.Equal(t, Field(1, 8), h.Admit(hash, 8, true))
+	l := m.learner.Load()
 	for cell := range cells {
-		counted += m.hits[cell].Load() + h.counts[cell].ghostHits
+		assert.Zero(t, l.hits[cell].Load()+h.counts[cell].ghostHits)
 	}
-	assert.Equal(t, uint32(1), counted)
-	assert.Equal(t, uint32(1), m.hits[cellOf(unread, 3)].Load())
+	assert.Equal(t, uint32(1), l.lostReads[cellOf(unread, 3)].Load())
 }
 
 func TestFewStrangersMatchAGhost(t *testing.T) {
@@ -164,18 +166,21 @@ func TestFewStrangersMatchAGhost(t *testing.T) {
 	random := rand.New(rand.NewPCG(1, 2))
 	for i := range uint32(5 * entries) {
 		now := i / uint32(TickLength(entries))
-		matches += Uses(h.Admit(random.Uint32(), now))
+		matches += Uses(h.Admit(random.Uint32(), now, true))
 		h.Evicted(random.Uint32(), Field(0, now), now, entries)
 	}
 	assert.InDelta(t, 0.01, float64(matches)/(5*entries), 0.003)
 }
 
-func TestNewcomersComeDueInOrderAfterAHundredthOfATurnover(t *testing.T) {
-	for _, entries := range []int{100, 1000, 6400, 50_000, 1_000_000} {
+func TestNewcomersComeDueInOrderAfterTheirDelay(t *testing.T) {
+	for _, entries := range []int{200, 2000, 12_800, 100_000, 2_000_000} {
 		_, h := evicting(entries)
 		delay, next := entries/newcomerShare, uint32(1)
 		for hash := uint32(1); hash < uint32(3*delay+100); hash++ {
-			h.Admit(hash, 0)
+			h.Admit(hash, 0, true)
+			if !h.HasNewcomers() {
+				continue
+			}
 			for _, due := range h.Newcomers() {
 				require.Equal(t, next, due)
 				require.InDelta(t, delay, hash-due, float64(min(delay/4, blockLength)))
@@ -228,9 +233,11 @@ func TestHandsReadersAndResizesMayOverlap(t *testing.T) {
 			for i := range uint32(3000) {
 				hash, now, entries := dice(i, worker), i/100, 20_000<<(i/500%2)
 				m.Missed(hash, now)
-				field := m.Hit(h.Admit(hash, now), now+1, hash)
+				field := m.Hit(h.Admit(hash, now, false), now+1, hash)
 				h.Sample([]uint32{field}, make([]float32, 1), now+1)
 				h.Newcomers()
+				m.ByCost(1, m.WithCost(field, time.Duration(hash)))
+				m.Accepts(Load{Hash: hash, Displaced: 0.5, Entries: entries}, now)
 				h.Evicted(hash, field, now+1, entries)
 				reserved.Add(-m.Resize(entries, func(bytes int64) bool { reserved.Add(bytes); return true }))
 				if i%700 == 0 {

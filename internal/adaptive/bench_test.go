@@ -25,7 +25,7 @@ func BenchmarkMiss(b *testing.B) {
 					h.Evicted(victim, Field(0, now), now, entries)
 				}
 				m.Missed(dice(i, 1), now)
-				h.Admit(dice(i, 1), now)
+				h.Admit(dice(i, 1), now, false)
 			}
 		})
 	}

@@ -1,10 +1,13 @@
 package adaptive
 
-// A field is the 24 bits that the policy keeps for an entry: class<<StampBits | stamp.
+// A field is the 24 bits that the policy keeps for an entry. From the top: a grade of cost in 4 (cost.go), an unasked
+// flag, a class in 3, and a stamp in 16.
 //
 //   - The stamp is the tick of the last use, and the age is the number of ticks since. The cache need not call Hit
 //     for a stamp from now to Rest ticks ahead, so an unread entry is stamped one tick early: its first read is never missed.
 //   - The class is unread, echoed, or one of six steps of a use count that rises at most once a tick.
+//   - The unasked flag (demand.go) lasts until the first read. Such entries teach the model as unread ones, but have
+//     a row of ratings to themselves, after those of the classes.
 //   - Ages fall into spans, two to each doubling. A cell is a class and a span: the unit that the model learns about.
 
 import "math/bits"
@@ -30,9 +33,17 @@ const (
 	sure    = 4 // from this class on, each step takes twice as many uses as the one before
 	classes = 8
 
-	maxAge = 1<<12 - 1
-	spans  = 24
-	cells  = classes * spans
+	unaskedRow  = classes
+	unaskedFlag = unaskedRow << StampBits
+
+	gradeShift = StampBits + 4
+	gradeMask  = (grades - 1) << gradeShift
+
+	maxAge        = 1<<12 - 1
+	spans         = 24
+	turnoverSpans = 10 // those of the ages below one turnover
+	cells         = classes * spans
+	ratedCells    = cells + spans
 
 	// A caller that read the clock before it was descheduled may meet stamps from its future.
 	clockSlack = 256
@@ -70,19 +81,35 @@ func pack(class, stamp uint32) uint32 { return class<<StampBits | stamp&stampMas
 
 func classOf(field uint32) uint32 { return field >> StampBits % classes }
 
-func ageOf(field, now uint32) uint32 { return min(Age(field, now), maxAge) }
+func rowOf(field uint32) uint32 { return field >> StampBits % (2 * classes) }
+
+// ageOf is Age, up to maxAge. It takes one comparison for the usual entry, which is neither that old nor resting.
+func ageOf(field, now uint32) uint32 {
+	if classOf(field) == unread {
+		field++
+	}
+	age := (now - field) & stampMask
+	if age <= maxAge {
+		return age
+	}
+	if age > stampMask-clockSlack {
+		return 0
+	}
+	return maxAge
+}
 
 func cellOf(class, age uint32) uint32 { return class*spans + uint32(spanOfAge[age&maxAge]) }
 
-// spanOfAge and spanWidth describe the spans, which start at the ages 0, 1, 2, 3, 4, 6, 8, 12, 16 and so on.
-var spanOfAge, spanWidth = func() (span [maxAge + 1]uint8, width [spans]float32) {
+// spanOfAge, spanWidth and spanEnd describe the spans, which start at the ages 0, 1, 2, 3, 4, 6, 8, 12, 16 and so on.
+var spanOfAge, spanWidth, spanEnd = func() (span [maxAge + 1]uint8, width, end [spans]float32) {
 	for age := range span {
 		shift := bits.Len(uint(age) >> 2)
 		span[age] = uint8(2*shift + age>>shift)
 		width[span[age]]++
+		end[span[age]] = float32(age + 1)
 	}
 	width[0] /= 2 // the average use falls in the middle of its tick
-	return span, width
+	return span, width, end
 }()
 
 // promoted returns the class after a use at that age. It reads the low bits of random.

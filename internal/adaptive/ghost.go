@@ -71,7 +71,10 @@ func (s ghostSet) find(g, mask ghost) (w way, found bool) {
 	const ones = 1 | 1<<ghostBits | 1<<(2*ghostBits)
 	const borrows = ones << ghostStampShift
 	equal := (borrows - (s^ghostSet(g)*ones)&(ghostSet(mask)*ones)) & borrows
-	return way(bits.TrailingZeros64(uint64(equal)) - ghostStampShift), equal != 0
+	if equal == 0 {
+		return 0, false
+	}
+	return way(bits.TrailingZeros64(uint64(equal)) - ghostStampShift), true
 }
 
 // weakest carries the way in the low bits of the weakness, so that no branch depends on the comparison.

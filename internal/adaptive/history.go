@@ -35,6 +35,7 @@ type history struct {
 	setsPerPiece int
 	fewest, most int          // the entries that the plan is good for
 	allocated    atomic.Int32 // pieces
+	demand       demand
 	_            [cacheLine]byte
 	ring         ring
 }
@@ -95,24 +96,26 @@ func (m *Model) Resize(entries int, reserve func(bytes int64) bool) (freed int64
 	return 0
 }
 
-// planHistory returns a history with no pieces yet, or nil if grant refuses the bytes of its directory and ring.
+// planHistory returns a history with no pieces yet, or nil if grant refuses the bytes of its other parts.
 func planHistory(entries int, grant func(bytes int) bool) *history {
 	const directoryBytesPerPiece = 32
 	allocation := func(bytes int) int { return int(sizeof.Alloc(uintptr(bytes), false)) }
 	bytes := int64(float64(entries) * plannedBytes)
 	pieces := int((bytes + pieceBytes - 1) / pieceBytes)
 	size, blocks := allocation(int(bytes/int64(pieces))), ringBlocks(entries)
-	overhead := allocation(blocks*blockBytes) + pieces*directoryBytesPerPiece
+	overhead := allocation(blocks*blockBytes) + pieces*directoryBytesPerPiece + missSets(entries)*setBytes
 	if !grant(overhead) {
 		return nil
 	}
-	return &history{
+	h := &history{
 		pieces:       make([]atomic.Pointer[piece], pieces),
 		setsPerPiece: size / setBytes,
 		fewest:       int((int64(pieces)*int64(size)+int64(overhead))/mostBytes) + 1,
 		most:         entries + entries/2,
 		ring:         ring{blocks: make([]block, blocks)},
 	}
+	h.demand.init(entries)
+	return h
 }
 
 // DropHistory forgets all evicted keys and returns the bytes that it gave up.

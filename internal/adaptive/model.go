@@ -4,8 +4,8 @@
 // Time is counted in inserts. A turnover is as many inserts as the cache has entries, and a tick is 1/32 of that.
 // The cache owns the clock and passes the current tick as now. Hashes are 32 well-mixed bits.
 //
-// Readers call Model.Hit, which takes no lock. Each evictor has a Hand, which buffers what it sees and merges it into
-// the model now and then. Only a merge, a rebuild of the scores and a change of the history's size take a lock.
+// Readers call Model.Hit and Model.Missed, which take no lock. Each evictor has a Hand, which buffers what it sees and
+// merges it into the model now and then. Only a merge, a rebuild of the scores and a change of the history's size take a lock.
 package adaptive
 
 import (
@@ -17,91 +17,111 @@ const cacheLine = 64
 
 // Model is what a cache has learned about its workload. It is safe for concurrent use.
 type Model struct {
-	// ratings is written once an epoch and hits all the time, so they keep to their own cache lines.
-	ratings [cells]atomic.Uint32
-	history atomic.Pointer[history]
-	learner atomic.Pointer[learner] // nil until the first eviction
-	_       [cacheLine]byte
-	hits    [cells]atomic.Uint32 // of residents, in this epoch
-	sizing  sizing
+	ratings  [ratedCells]atomic.Uint32
+	history  atomic.Pointer[history]
+	learner  atomic.Pointer[learner]  // nil until the first eviction
+	costs    atomic.Pointer[costs]    // nil until the first cost
+	refusals atomic.Pointer[refusals] // nil until the first refusal
+	sizing   sizing
 }
 
-// A rating is a cell's score as float32 bits, with the low bits of the mantissa given over to the cell's stride:
-// one hit in stride is counted, as stride hits. A stride is a power of two, or zero to count nothing.
-const strideMask = maxAge
+// A rating is a cell's score as float32 bits, with the low bits of the mantissa given over to two flags.
+const (
+	// Ties go by age, which is XORed into these bits. They are clear to evict the younger entry, which in
+	// a loop is the further from its next use, and set to evict the older.
+	olderFirst = maxAge
+	// hotFlag marks a cell that was seen to earn hotRate or more.
+	hotFlag = maxAge + 1
+	hotRate = 0.5 // hits a tick
+)
 
-func rating(score float32, stride uint32) uint32 { return math.Float32bits(score)&^strideMask | stride }
+func rating(score float32, flags uint32) uint32 {
+	return math.Float32bits(score)&^(olderFirst|hotFlag) | flags
+}
 
-// New returns a model that has learned nothing.
+// New returns a model that has learned nothing. It evicts unread entries before others, the oldest first.
 func New() *Model {
 	m := &Model{}
-	for class := range classes {
-		for span := range spans {
-			score := hopedRate(class)
-			if class == unread && span < youngSpans {
-				score += awaitedScore
-			}
-			m.ratings[class*spans+span].Store(rating(score, 0))
+	for cell := range m.ratings {
+		class, span := cell/spans%classes, cell%spans
+		if class != unread {
+			m.ratings[cell].Store(rating(hopedRate(class), olderFirst|hotFlag))
+		} else if span < youngSpans {
+			m.ratings[cell].Store(rating(awaitedScore/spanEnd[span]*spanEnd[youngSpans-1], olderFirst|hotFlag))
+		} else {
+			m.ratings[cell].Store(rating(recencyWeight/spanEnd[span], olderFirst))
 		}
 	}
 	return m
 }
 
-// Hit records a use of an entry, and returns the entry's new field.
+// Hit records a use of an entry, and returns the entry's new field. A read that removes the entry is a use too.
 func (m *Model) Hit(field, now, hash uint32) uint32 {
 	class, age, random := classOf(field), ageOf(field, now), dice(hash, now)
-	if age > 0 {
-		m.countHit(cellOf(class, age), random)
-	} else if class != unread {
+	if age == 0 && class != unread {
 		return field // it rests, or now is stale
 	}
-	if class == classes-1 && age <= hotAge && m.learner.Load() != nil {
-		now += Rest
+	if l := m.learner.Load(); l != nil {
+		if age > 0 {
+			cell := cellOf(class, age)
+			count(&l.hits[cell], l.strides[cell].Load(), random)
+		}
+		if class == classes-1 && age <= hotAge {
+			now += Rest
+		}
 	}
-	return pack(promoted(class, age, random), now)
+	return field&gradeMask | pack(promoted(class, age, random), now)
 }
 
 // Missed records a read that found nothing. It counts the first read of a key that was evicted unread, because Admit
 // may never hear of it: a caller who has lost a login does not write it again. It takes no lock.
 func (m *Model) Missed(hash, now uint32) {
-	set := m.history.Load().setOf(hash)
+	past := m.history.Load()
+	if past == nil {
+		return
+	}
+	if past.demand.watches(hash) {
+		past.demand.recordMiss(hash)
+	}
+	set := past.setOf(hash)
 	if set == nil {
 		return
 	}
 	ghosts := ghostSet(set.Load())
-	way, found := ghosts.find(unread<<fingerprintBits|fingerprint(hash), identityMask)
-	if !found {
+	// Most misses end here, so the one hash in 256 whose fingerprint is not its low bits goes uncounted.
+	way, found := ghosts.find(unread<<fingerprintBits|ghost(hash&fingerprintMask), identityMask)
+	if !found || hash&fingerprintMask == 0 {
 		return
 	}
-	if age := ghosts.at(way).age(now); age > 0 {
-		m.countHit(cellOf(unread, age), dice(hash, now))
+	if age, l := ghosts.at(way).age(now), m.learner.Load(); age > 0 && l != nil {
+		cell := cellOf(unread, age)
+		count(&l.lostReads[cell], l.strides[cell].Load(), dice(hash, now))
 		set.Store(uint64(ghosts.with(way, newGhost(hash, pack(echoed, now), now))))
 	}
 }
 
-// countHit reads random above its low byte, which is for promoted.
-func (m *Model) countHit(cell, random uint32) {
-	if stride := m.ratings[cell].Load() & strideMask; stride != 0 && random>>8&(stride-1) == 0 {
-		m.hits[cell].Add(stride)
+// count counts one hit in a stride as that many. The stride is skipped+1, a power of two. It reads random above
+// its low byte, which is for promoted.
+func count(counter *atomic.Uint32, skipped, random uint32) {
+	if random>>8&skipped == 0 {
+		counter.Add(skipped + 1)
 	}
 }
 
 // Score returns what an entry is worth, in hits a tick. It is positive, and the lowest should go first.
 func (m *Model) Score(field, now uint32) float32 {
 	age := ageOf(field, now)
-	return m.score(cellOf(classOf(field), age), age)
+	return m.score(cellOf(rowOf(field), age), age)
 }
 
-// score breaks ties in favour of the older entry, which in a loop is the nearer to its next use.
 func (m *Model) score(cell, age uint32) float32 {
-	return math.Float32frombits(m.ratings[cell].Load()&^strideMask | age)
+	return math.Float32frombits(m.ratings[cell].Load() ^ age)
 }
 
-// PerByte weighs a score by the entry's size. An entry that is expected to earn two hits a turnover or more stays above all
+// PerByte weighs a Score by the entry's size. An entry that is expected to earn hotRate or more stays above all
 // that are not: its field shows at most one hit a tick however hot it is, and evicting it would free its room only briefly.
 func PerByte(score float32, bytes int64) float32 {
-	const hot = 2.0 / TicksPerTurnover
-	if score >= hot {
+	if math.Float32bits(score)&hotFlag != 0 {
 		score *= 1 << 64
 	}
 	return score / float32(bytes)

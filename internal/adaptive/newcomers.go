@@ -1,7 +1,7 @@
 package adaptive
 
 // Sampling finds a worthless key a fifth of a turnover after its insertion, on average. To find it sooner, each new key
-// waits in a queue for 1% of a turnover and is then offered to the evictor.
+// that was asked for waits in a queue for 1/200 of a turnover and is then offered to the evictor.
 //
 // A hand queues up to one block of hashes by itself. In a larger cache it trades each full block for the oldest one in a
 // ring that all hands share, so the queue's memory does not grow with the number of hands.
@@ -12,7 +12,7 @@ import "sync"
 const NewcomerBatch = 8
 
 const (
-	newcomerShare = 100 // the delay is entries/newcomerShare inserts
+	newcomerShare = 200 // the delay is entries/newcomerShare inserts
 	blockLength   = 64
 	blockBytes    = 4 * blockLength
 )
@@ -25,9 +25,17 @@ type newcomers struct {
 	next, delay int
 	due         [NewcomerBatch]uint32
 	dueCount    int
+	heldBack    int // the most keys that may be due and not ready
 }
 
-func (n *newcomers) setDelay(inserts int) { n.delay = min(max(inserts, 1), blockLength) }
+// setDelay sets the length of the queue. A long one holds keys back until there is a batch: by then they have
+// left the processor's caches, and are fetched much faster together.
+func (n *newcomers) setDelay(inserts int) {
+	n.delay, n.heldBack = min(max(inserts, 1), blockLength), 0
+	if n.delay >= blockLength/2 {
+		n.heldBack = NewcomerBatch - 1
+	}
+}
 
 func (n *newcomers) push(hash uint32, past *history) {
 	if oldest := n.waiting[n.next]; oldest != 0 && n.dueCount < NewcomerBatch {
@@ -44,12 +52,11 @@ func (n *newcomers) push(hash uint32, past *history) {
 	n.next = 0
 }
 
-// take returns the keys that are due. A long queue holds them back until there is a batch: by then they have
-// left the processor's caches, and are fetched much faster together.
+// ready reports whether there are keys to take.
+func (n *newcomers) ready() bool { return n.dueCount > n.heldBack }
+
+// take returns the keys that are due.
 func (n *newcomers) take() []uint32 {
-	if n.delay == blockLength && n.dueCount < NewcomerBatch {
-		return nil
-	}
 	due := n.due[:n.dueCount]
 	n.dueCount = 0
 	return due

@@ -7,6 +7,10 @@ import (
 	"math/bits"
 )
 
+// A key is taken to earn at least this share of what one with fewer uses has lately earned at its age, whatever its own
+// class has seen: the lower classes hold more keys, and show a change first.
+const borrowedShare = 0.9
+
 type tally struct{ hits, exposure float32 }
 
 // rate returns hits a tick, drawn toward prior where there is little exposure.
@@ -20,30 +24,56 @@ type memory struct{ short, long tally }
 type fading struct{ short, long, trust float32 }
 
 func (m *memory) add(seen tally, f fading) {
-	const floor = 1e-9 // keeps an idle cell away from denormal numbers, which are slow
-	hits, exposure := seen.hits*f.trust+floor, seen.exposure*f.trust+floor
-	m.short = tally{m.short.hits*f.short + hits, m.short.exposure*f.short + exposure}
-	m.long = tally{m.long.hits*f.long + hits, m.long.exposure*f.long + exposure}
+	// Hits can be negative, since chance matches with ghosts have been taken off.
+	hits, exposure := seen.hits*f.trust, seen.exposure*f.trust+tiny
+	m.short = tally{larger(tiny, m.short.hits*f.short+hits), m.short.exposure*f.short + exposure}
+	m.long = tally{larger(tiny, m.long.hits*f.long+hits), m.long.exposure*f.long + exposure}
 }
 
-// ratesOf returns the best estimate of each rate in a class.
-func ratesOf(row *[spans]memory, hoped float32) (rates [spans]float32) {
+// tiny keeps a fading sum away from denormal numbers, which are slow.
+const tiny = 1e-9
+
+// larger is max without its care for NaN, which takes several times as long.
+func larger(a, b float32) float32 {
+	if a < b {
+		return b
+	}
+	return a
+}
+
+// fade returns how much is left of a memory after that many turnovers.
+func fade(turnovers, memory float32) float32 { return float32(math.Exp(float64(-turnovers / memory))) }
+
+// An estimate is the rate of each span in a class.
+type estimate struct {
+	rates  [spans]float32
+	proven [spans]float32 // the same, but 0 where the short memory has too few hits to tell
+}
+
+// estimateOf returns the best estimate for a class. Where it has seen little, it expects the hoped rate, or what keys with
+// fewer uses earn at that age: each lap of a loop moves its keys to a class that knows nothing of it yet.
+// It takes at least the share borrowed of their proven rates.
+func estimateOf(row *[spans]memory, hoped float32, fewerUses *estimate, borrowed float32) (e estimate) {
 	for span, m := range row {
 		stride := stride(m.long.hits)
 		weight := float32(priorHits * stride)
-		rate := (m.short.hits + weight) / (m.short.exposure + weight/m.long.rate(hoped))
-		// A long memory of next to no hits would outweigh any news, so it may not explain away more than noise.
-		if m.short.hits > deviations*deviations {
-			if least := (tally{m.short.hits - noiseOf(m.short.hits, stride), m.short.exposure}).rate(0); least > rate {
-				rate = least
-			}
+		rate := (m.short.hits + weight) / (m.short.exposure + weight/m.long.rate(larger(hoped, fewerUses.rates[span])))
+		if span >= youngSpans {
+			rate = larger(rate, borrowed*fewerUses.proven[span])
+		}
+		proven := m.short.hits > deviations*deviations
+		if proven { // a long memory of next to no hits would outweigh any news, so it may not explain away more than noise
+			rate = larger(rate, tally{m.short.hits - noiseOf(m.short.hits, stride), m.short.exposure}.rate(0))
 		}
 		if rate > maxRate {
 			rate = maxRate
 		}
-		rates[span] = rate
+		e.rates[span] = rate
+		if proven {
+			e.proven[span] = rate
+		}
 	}
-	return rates
+	return e
 }
 
 // noiseOf returns how far chance may have moved a count that was taken with that stride.
