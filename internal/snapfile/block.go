@@ -20,8 +20,12 @@ import (
 )
 
 const (
-	magic   = "EMBERSNP"
-	version = 1
+	magic = "EMBERSNP"
+
+	// A snapshot takes the lowest format that can hold it, so that older versions of ember can read as many as possible.
+	plainFormat  = 1
+	costFormat   = 2 // adds a record's cost
+	newestFormat = costFormat
 
 	sumSize  = 8
 	headSize = 1 + 4 // kind and length
@@ -67,9 +71,9 @@ type blockWriter struct {
 
 const payloadStart = headSize + sumSize
 
-func newBlockWriter(w io.Writer) (blockWriter, error) {
+func newBlockWriter(w io.Writer, format uint32) (blockWriter, error) {
 	b := blockWriter{w: w, buf: make([]byte, payloadStart)}
-	_, err := w.Write(b.chain.seal(binary.LittleEndian.AppendUint32([]byte(magic), version)))
+	_, err := w.Write(b.chain.seal(binary.LittleEndian.AppendUint32([]byte(magic), format)))
 	return b, err
 }
 
@@ -93,6 +97,7 @@ type blockReader struct {
 	r      io.Reader
 	chain  chain
 	buf    []byte
+	format uint32
 	offset int64 // of the next byte of r
 }
 
@@ -105,10 +110,11 @@ func newBlockReader(r io.Reader) (blockReader, error) {
 	if err != nil {
 		return b, err
 	}
-	switch v := binary.LittleEndian.Uint32(preamble[len(magic):]); {
-	case v > version:
-		return b, fmt.Errorf("%w: it is in format %d and this version of ember reads up to %d; upgrade, or start empty", ErrNewer, v, version)
-	case v == 0:
+	b.format = binary.LittleEndian.Uint32(preamble[len(magic):])
+	switch {
+	case b.format > newestFormat:
+		return b, fmt.Errorf("%w: it is in format %d and this version of ember reads up to %d; upgrade, or start empty", ErrNewer, b.format, newestFormat)
+	case b.format == 0:
 		return b, b.corrupt("there is no format 0")
 	}
 	return b, nil

@@ -17,6 +17,8 @@ type Header struct {
 	// The size of the cache as the save began. They are hints, so nothing may be allocated by them.
 	Entries uint64
 	Bytes   uint64 // 0 if unknown
+	// Costs says that records keep their Cost, which takes format 2.
+	Costs bool
 }
 
 // A Type says how keys or values are encoded.
@@ -55,10 +57,11 @@ type Record struct {
 	Limit      time.Duration // the latest that use can make Deadline; without Idle, Deadline itself
 	RefreshAt  time.Duration
 	Stated     bool
-	Size       int64    // if Stated
-	Tags       []string // sorted and distinct
-	Uses       int64    // roughly logarithmic; 0 for a new entry, and less for one that has cooled further
-	Age        uint64   // greater for an entry that was used longer ago
+	Size       int64         // if Stated
+	Tags       []string      // sorted and distinct
+	Uses       int64         // roughly logarithmic; 0 for a new entry, and less for one that has cooled further
+	Age        uint64        // greater for an entry that was used longer ago
+	Cost       time.Duration // how long the value took to make, or 0; dropped unless the header has Costs
 }
 
 // The flags that begin a record say which optional fields follow, in this order.
@@ -68,17 +71,28 @@ const (
 	hasRefresh
 	hasSize
 	hasTags
-	allFlags = hasTags<<1 - 1
+	hasCost
+
+	plainFlags = hasCost - 1
 )
 
 var (
 	errFlags = errors.New("a record has unknown flags")
 	errIdle  = errors.New("a record's idle timeout does not fit its deadline")
 	errSize  = errors.New("a record's size is negative")
+	errCost  = errors.New("a record's cost is not positive")
 	errTags  = errors.New("a record's tags are out of order")
 )
 
-func (r *Record) append(dst []byte) []byte {
+// flags returns the flags that the snapshot's records may have.
+func (h *Header) flags() byte {
+	if h.Costs {
+		return plainFlags | hasCost
+	}
+	return plainFlags
+}
+
+func (r *Record) append(dst []byte, allowed byte) []byte {
 	flags := len(dst)
 	dst = wire.AppendBytes(wire.AppendBytes(append(dst, 0), r.Key), r.Value)
 	dst = binary.AppendUvarint(binary.AppendVarint(dst, r.Uses), r.Age)
@@ -105,12 +119,16 @@ func (r *Record) append(dst []byte) []byte {
 			dst = wire.AppendBytes(dst, tag)
 		}
 	}
+	if r.Cost > 0 && allowed&hasCost != 0 {
+		dst[flags] |= hasCost
+		dst = binary.AppendVarint(dst, int64(r.Cost))
+	}
 	return dst
 }
 
-func (r *Record) parse(in *wire.Reader) {
+func (r *Record) parse(in *wire.Reader, allowed byte) {
 	flags := in.Byte()
-	if flags&^allFlags != 0 {
+	if flags&^allowed != 0 {
 		in.Fail(errFlags)
 	}
 	*r = Record{Deadline: Never, Limit: Never, RefreshAt: Never}
@@ -140,6 +158,12 @@ func (r *Record) parse(in *wire.Reader) {
 				in.Fail(errTags)
 			}
 			r.Tags = append(r.Tags, tag)
+		}
+	}
+	if flags&hasCost != 0 {
+		r.Cost = time.Duration(in.Varint())
+		if r.Cost <= 0 {
+			in.Fail(errCost)
 		}
 	}
 }

@@ -12,12 +12,17 @@ import (
 // A Writer writes one snapshot. It must not be used after an error.
 type Writer struct {
 	blocks  blockWriter
+	flags   byte
 	records uint64
 }
 
 // NewWriter starts a snapshot on w.
 func NewWriter(w io.Writer, h Header) (*Writer, error) {
-	blocks, err := newBlockWriter(w)
+	format := uint32(plainFormat)
+	if h.Costs {
+		format = costFormat
+	}
+	blocks, err := newBlockWriter(w, format)
 	if err != nil {
 		return nil, err
 	}
@@ -25,13 +30,14 @@ func NewWriter(w io.Writer, h Header) (*Writer, error) {
 	if err := blocks.flush(kindHeader); err != nil {
 		return nil, err
 	}
-	return &Writer{blocks: blocks}, nil
+	return &Writer{blocks: blocks, flags: h.flags()}, nil
 }
 
 // Add writes r, and keeps no part of it.
 func (w *Writer) Add(r *Record) error {
 	w.records++
-	if w.blocks.buf = r.append(w.blocks.buf); w.blocks.pending() < blockSize {
+	w.blocks.buf = r.append(w.blocks.buf, w.flags)
+	if w.blocks.pending() < blockSize {
 		return nil
 	}
 	return w.blocks.flush(kindRecords)
@@ -64,7 +70,7 @@ func NewReader(r io.Reader) (*Reader, error) {
 	if err != nil {
 		return nil, err
 	}
-	var h Header
+	h := Header{Costs: blocks.format >= costFormat}
 	in := wire.NewReader(payload)
 	if h.parse(&in); kind != kindHeader || in.Finish() != nil {
 		return nil, blocks.corrupt("the header is malformed")
@@ -79,7 +85,8 @@ func (r *Reader) Each(visit func(*Record) error) error {
 	var count uint64
 	end, err := r.eachBlock(func(payload []byte) error {
 		for in := wire.NewReader(payload); in.Len() > 0; count++ {
-			if record.parse(&in); in.Err() != nil {
+			record.parse(&in, r.Header.flags())
+			if in.Err() != nil {
 				return r.blocks.corrupt(in.Err().Error())
 			}
 			if err := visit(&record); err != nil {

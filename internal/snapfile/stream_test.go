@@ -13,9 +13,11 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+
+	"github.com/ember/ember/internal/wire"
 )
 
-var testHeader = Header{time.Unix(1e9, 5), 7, Type{1, "k"}, Type{2, "v"}, 3, 4}
+var testHeader = Header{time.Unix(1e9, 5), 7, Type{1, "k"}, Type{2, "v"}, 3, 4, false}
 
 func plain(key string, value []byte) Record {
 	return Record{Key: []byte(key), Value: value, Deadline: Never, Limit: Never, RefreshAt: Never}
@@ -27,9 +29,11 @@ var testRecords = []Record{
 	{Key: []byte("b"), Value: []byte("2"), Deadline: 5, Idle: 6, Limit: Never, RefreshAt: 0, Stated: true, Size: 1 << 40, Tags: []string{"", "x"}, Uses: 9, Age: 1 << 33},
 }
 
-func write(t testing.TB, records ...Record) []byte {
+func write(t testing.TB, records ...Record) []byte { return writeUnder(t, testHeader, records...) }
+
+func writeUnder(t testing.TB, header Header, records ...Record) []byte {
 	var buf bytes.Buffer
-	w, err := NewWriter(&buf, testHeader)
+	w, err := NewWriter(&buf, header)
 	require.NoError(t, err)
 	for i := range records {
 		require.NoError(t, w.Add(&records[i]))
@@ -65,7 +69,7 @@ type block struct {
 // sealed returns a snapshot of any blocks, with valid checksums.
 func sealed(blocks ...block) []byte {
 	var buf bytes.Buffer
-	w, _ := newBlockWriter(&buf)
+	w, _ := newBlockWriter(&buf, plainFormat)
 	for _, b := range blocks {
 		w.buf = append(w.buf, b.payload...)
 		_ = w.flush(b.kind)
@@ -102,7 +106,7 @@ func TestEveryCutAndFlippedBitIsCaught(t *testing.T) {
 func TestMovedBlocksAreCaught(t *testing.T) {
 	a, b := plain("a", make([]byte, blockSize)), plain("b", make([]byte, blockSize))
 	data := write(t, a, b)
-	start, size := len(sealed(block{kindHeader, testHeader.append(nil)})), payloadStart+len(a.append(nil))+sumSize
+	start, size := len(sealed(block{kindHeader, testHeader.append(nil)})), payloadStart+len(a.append(nil, plainFlags))+sumSize
 	head, first, second, end := data[:start], data[start:][:size], data[start+size:][:size], data[start+2*size:]
 	require.Equal(t, []byte{kindRecords, kindRecords, kindEnd}, []byte{first[0], second[0], end[0]})
 	assert.ErrorIs(t, readError(slices.Concat(head, second, first, end)), ErrCorrupt)
@@ -112,16 +116,38 @@ func TestMovedBlocksAreCaught(t *testing.T) {
 
 func TestOtherFormats(t *testing.T) {
 	preamble := func(v uint32) []byte { return new(chain).seal(binary.LittleEndian.AppendUint32([]byte(magic), v)) }
-	assert.ErrorIs(t, readError(preamble(2)), ErrNewer)
-	assert.ErrorContains(t, readError(preamble(2)), "format 2")
+	assert.ErrorIs(t, readError(preamble(3)), ErrNewer)
+	assert.ErrorContains(t, readError(preamble(3)), "format 3")
 	assert.ErrorIs(t, readError(preamble(0)), ErrCorrupt)
 	assert.ErrorContains(t, readError([]byte("{}")), "no snapshot")
+}
+
+func TestOnlyCostsTakeFormat2(t *testing.T) {
+	header, costly := testHeader, testRecords[2]
+	header.Costs, costly.Cost = true, time.Second
+
+	data := writeUnder(t, header, costly, testRecords[1])
+	assert.Equal(t, byte(2), data[len(magic)])
+	got, err := read(bytes.NewReader(data))
+	require.NoError(t, err)
+	assert.Equal(t, []Record{costly, testRecords[1]}, got)
+
+	data = write(t, costly)
+	assert.Equal(t, byte(1), data[len(magic)])
+	assert.Equal(t, write(t, testRecords[2]), data, "the cost is left out")
+
+	inFormat1 := sealed(block{kindHeader, header.append(nil)}, block{kindRecords, costly.append(nil, header.flags())}, block{kindEnd, []byte{1}})
+	assert.ErrorContains(t, readError(inFormat1), "unknown flags")
+
+	in := wire.NewReader([]byte{hasCost, 0, 0, 0, 0, 0})
+	new(Record).parse(&in, header.flags())
+	assert.ErrorIs(t, in.Err(), errCost)
 }
 
 func TestAClaimedLengthAllocatesLittle(t *testing.T) {
 	for length, want := range map[uint32]error{maxBlockSize: ErrTruncated, maxBlockSize + 1: ErrCorrupt} {
 		var buf bytes.Buffer
-		w, err := newBlockWriter(&buf)
+		w, err := newBlockWriter(&buf, plainFormat)
 		require.NoError(t, err)
 		buf.Write(w.chain.seal(binary.LittleEndian.AppendUint32([]byte{kindHeader}, length)))
 		var before, after runtime.MemStats
@@ -166,7 +192,7 @@ func TestAReadErrorIsNotCalledDamage(t *testing.T) {
 // FuzzBlocks seals its input, which would otherwise never get past the checksums.
 func FuzzBlocks(f *testing.F) {
 	for _, r := range testRecords {
-		f.Add(testHeader.append(nil), r.append(nil), []byte{1})
+		f.Add(testHeader.append(nil), r.append(nil, plainFlags), []byte{1})
 	}
 	f.Fuzz(func(t *testing.T, header, payload, end []byte) {
 		records, err := read(bytes.NewReader(sealed(block{kindHeader, header}, block{kindRecords, payload}, block{kindEnd, end})))
