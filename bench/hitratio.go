@@ -1,6 +1,7 @@
 package main
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -22,6 +23,8 @@ var emberPolicies = []struct {
 	column string
 	policy ember.Policy
 }{{string(emberPeer), ember.Adaptive}, {"ember LRU", ember.AllKeysLRU}, {"ember LFU", ember.AllKeysLFU}}
+
+var sizeIsValue = ember.WithSizer(func(_ int, size int64) int64 { return size })
 
 func measureHitRatio(set *settings, r *report) error {
 	if err := replayCells(set, r); err != nil {
@@ -70,7 +73,7 @@ func replayEmber(set *settings, s setup[int64], trace []request, use func(column
 	for _, e := range emberPolicies {
 		s.options = []ember.Option{ember.WithPolicy(e.policy), ember.WithSeed(1)}
 		if s.bytes > 0 {
-			s.options = append(s.options, ember.WithSizer(func(_ int, size int64) int64 { return size }))
+			s.options = append(s.options, sizeIsValue)
 		}
 		raw := newEmber[int](s)
 		c := adaptEmber(raw)
@@ -99,38 +102,47 @@ func hitRatios(set *settings, c traceCell, trace []request) (ratios []hitRatio) 
 	return ratios
 }
 
+// means keeps the figures whose mean each place of a table shows.
+type means map[[3]string][]float64
+
+func (m means) add(t *table, row, column string, figure float64) {
+	at := [3]string{t.name, row, column}
+	m[at] = append(m[at], figure)
+	t.set(row, column, stat.Mean(m[at], nil))
+}
+
 func replayCells(set *settings, r *report) error {
-	cells, err := readCells(filepath.Join(set.traces, "cells.tsv"))
-	if err != nil {
-		return err
-	}
 	title := "Hit ratio in percent"
 	if !set.live {
 		title += " (columns other than ember's are quoted from cells.tsv)"
 	}
 	overall, byTrace := r.table("mean", title, "Cells", 2), r.table("traces", "Mean for each trace", "Trace", 2)
 	byCell := r.table("cells", "Each cell", "Trace, capacity", 2)
-	var trace []request
-	groups := map[[2]string][]float64{}
-	addToMean := func(t *table, row string, h hitRatio) {
-		at := [2]string{t.name + row, h.of}
-		groups[at] = append(groups[at], h.percent)
-		t.set(row, h.of, stat.Mean(groups[at], nil))
-	}
-	for i, c := range cells {
-		if i == 0 || c.trace != cells[i-1].trace {
-			log.Printf("hitratio: %s", c.trace)
-			if trace, err = readTrace(filepath.Join(set.traces, c.trace+".txt.gz"), false); err != nil {
-				return err
-			}
-		}
+	means := means{}
+	return eachCell(set, func(c traceCell, trace []request, cells int) {
+		log.Printf("hitratio: %s, %d", c.trace, c.capacity)
 		for _, h := range hitRatios(set, c, trace) {
 			byCell.set(fmt.Sprintf("%s, %d", c.trace, c.capacity), h.of, h.percent)
-			addToMean(byTrace, c.trace, h)
-			addToMean(overall, fmt.Sprintf("mean of %d", len(cells)), h)
+			means.add(byTrace, c.trace, h.of, h.percent)
+			means.add(overall, fmt.Sprintf("mean of %d", cells), h.of, h.percent)
 		}
+	})
+}
+
+// replayLoads is replay through GetOrLoad, which unlike Set may decline to store a large value.
+func replayLoads(s setup[int64], trace []request) (ofRequests, ofBytes float64) {
+	s.options = []ember.Option{ember.WithSeed(1), sizeIsValue}
+	c := newEmber[int](s)
+	defer c.Close()
+	var misses, missBytes, allBytes int64
+	for _, r := range trace {
+		allBytes += r.size
+		must(c.GetOrLoad(context.Background(), r.key, func(context.Context, int) (int64, error) {
+			misses, missBytes = misses+1, missBytes+r.size
+			return r.size, nil
+		}))
 	}
-	return nil
+	return 100 - 100*float64(misses)/float64(len(trace)), 100 - 100*float64(missBytes)/float64(allBytes)
 }
 
 // replaySized gives each cache the same budget. ember's own entries and tables come out of it,
@@ -157,8 +169,10 @@ func replaySized(set *settings, name string, trace []request, r *report) {
 			bytes.set(row, column, ofBytes)
 		}
 		replayEmber(set, s, trace, record)
+		ofRequests, ofBytes := replayLoads(s, trace)
+		record("ember GetOrLoad", ofRequests, ofBytes)
 		if slices.Contains(set.peers, otterPeer) {
-			ofRequests, ofBytes := replay(open[int](otterPeer, s), trace, set.callers)
+			ofRequests, ofBytes = replay(open[int](otterPeer, s), trace, set.callers)
 			record(string(otterPeer), ofRequests, ofBytes)
 		}
 	}

@@ -3,9 +3,9 @@
 //
 // Usage:
 //
-//	go run . [flags] [latency] [recipes] [throughput] [memory] [budget] [hitratio]
+//	go run . [flags] [latency] [recipes] [throughput] [memory] [budget] [hitratio] [costs]
 //
-// With no part named it runs all of them, hitratio only if -traces is given. See -help for the flags.
+// With no part named it runs all of them, hitratio and costs only if -traces is given. See -help for the flags.
 package main
 
 import (
@@ -49,6 +49,7 @@ var allParts = []part{
 	{name: "hitratio", measure: measureHitRatio, needsTraces: true, charts: []chart{
 		{table: "traces", title: "Hit ratio by trace, mean over its capacities", axis: "percent (higher is better)"},
 	}},
+	{name: "costs", measure: measureCosts, needsTraces: true},
 }
 
 func main() {

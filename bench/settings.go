@@ -143,7 +143,7 @@ func parseSettings(flags *flag.FlagSet, args []string) (*settings, error) {
 	})
 	flags.DurationVar(&s.duration, "duration", 40*time.Millisecond, "throughput: the length of a round")
 	flags.IntVar(&s.rounds, "rounds", 3, "recipes, throughput and latency: rounds to take the median of")
-	flags.StringVar(&s.traces, "traces", "", "hitratio: the `folder` of traces")
+	flags.StringVar(&s.traces, "traces", "", "hitratio and costs: the `folder` of traces")
 	flags.BoolVar(&s.live, "live", false, "hitratio: run the peers instead of quoting cells.tsv")
 	flags.IntVar(&s.callers, "callers", 1, "hitratio: goroutines that share each trace")
 	flags.StringVar(&s.out, "out", "results", "the `folder` for Markdown, CSV and charts")

@@ -14,6 +14,7 @@ import (
 	"io"
 	"math"
 	"os"
+	"path/filepath"
 	"slices"
 	"strconv"
 )
@@ -119,4 +120,22 @@ func readCells(path string) (cells []traceCell, err error) {
 		return err
 	})
 	return cells, err
+}
+
+// eachCell visits the cells of the folder's cells.tsv, each with its trace and with the number of cells.
+func eachCell(set *settings, visit func(c traceCell, trace []request, cells int)) error {
+	cells, err := readCells(filepath.Join(set.traces, "cells.tsv"))
+	if err != nil {
+		return err
+	}
+	var trace []request
+	for i, c := range cells {
+		if i == 0 || c.trace != cells[i-1].trace {
+			if trace, err = readTrace(filepath.Join(set.traces, c.trace+".txt.gz"), false); err != nil {
+				return err
+			}
+		}
+		visit(c, trace, len(cells))
+	}
+	return nil
 }
