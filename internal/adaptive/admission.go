@@ -19,8 +19,8 @@ const (
 
 	// A typical entry is worth keeping if it is hit once in this many ticks. A value that displaces n of them must be asked
 	// for again n times as soon, or within leastWait, since the clock cannot tell shorter times apart.
-	typicalWait = 2 * TicksPerTurnover
-	leastWait   = 2
+	typicalWait = TicksPerTurnover
+	leastWait   = 1
 
 	refusalSets = largeShare / 2
 	refusalWays = 4

@@ -133,7 +133,7 @@ func (l *learner) publish(m *Model, row int, scores *[spans]float32, youngWeight
 	youngWeight = max(youngWeight, weight)
 	for span, score := range scores {
 		var flags uint32
-		if score >= hotRate {
+		if score >= hotRate && span <= 1 || score >= awaitedScore {
 			flags = hotFlag
 		}
 		if cautious || span+1 < spans && scores[span+1] < score {
