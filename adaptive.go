@@ -1,9 +1,10 @@
 package ember
 
-// What the Adaptive policy adds to eviction. The model itself is in internal/adaptive.
+// What the Adaptive and AdaptiveCost policies add to eviction. The model itself is in internal/adaptive.
 
 import (
 	"math"
+	"time"
 
 	"github.com/ember/ember/internal/adaptive"
 	"github.com/ember/ember/internal/budget"
@@ -46,8 +47,14 @@ func (c *core) weighsSize() bool {
 func (c *core) offerByWorth(v *evictor, entries []*entry.Entry, lowBit uint64, o *operation) {
 	worths := v.worths[:len(entries)]
 	if c.weighsSize() {
+		boost := adaptive.HotBoost(v.entries)
 		for i, e := range entries {
-			worths[i] = adaptive.PerByte(worths[i], c.layout.Cost(e))
+			worths[i] = adaptive.PerByte(worths[i], c.layout.Cost(e), boost)
+		}
+	}
+	if o.cfg.policy == AdaptiveCost {
+		for i, e := range entries {
+			worths[i] = c.model.ByCost(worths[i], o.cfg.field(e.Meta()))
 		}
 	}
 	// A candidate worse than half a pool would hardly ever be the victim, so it is not worth sorting in.
@@ -69,9 +76,6 @@ func (c *core) offerByWorth(v *evictor, entries []*entry.Entry, lowBit uint64, o
 // offerNewcomers puts recent inserts before the pool, so that a key used only once need not wait to be sampled.
 func (c *core) offerNewcomers(v *evictor, o *operation) {
 	hashes := v.learner.Newcomers()
-	if len(hashes) == 0 {
-		return
-	}
 	// Finding them all before scoring any lets their cache misses overlap.
 	var buffer [adaptive.NewcomerBatch]*entry.Entry
 	found := buffer[:0]
@@ -95,11 +99,32 @@ func (c *core) learnEviction(v *evictor, e *entry.Entry, victim pool.Candidate, 
 		return
 	}
 	v.learner.Evicted(e.Hash(), o.cfg.field(e.Meta()), c.recency.Now(), v.entries)
-	v.evictions++
-	if v.evictions%evictionsPerResize == 0 {
+	v.untilResize--
+	if v.untilResize <= 0 {
+		v.untilResize = evictionsPerResize
 		c.budget.ReleaseBytes(c.model.Resize(v.entries, func(bytes int64) bool {
 			return c.budget.ReserveOverhead(bytes, c.budget.Limit().Bytes, true)
 		}))
+	}
+}
+
+// acceptsLoad reports whether w, the load of a new key, should evict for that many bytes.
+func (c *core) acceptsLoad(w *write, bytes int64) bool {
+	short := bytes - max(c.budget.FreeBytes(), 0)
+	if short <= 0 || w.op.cfg.format != adaptiveField {
+		return true
+	}
+	load := adaptive.Load{Hash: w.hash, Began: w.askedAt, Displaced: float64(short) / float64(c.budget.Bytes()+1), Entries: int(c.budget.Entries())}
+	if w.op.cfg.policy == AdaptiveCost {
+		load.Cost = w.options.cost
+	}
+	return c.model.Accepts(load, c.recency.Now())
+}
+
+// initCost records in the field of e, which is not yet published, how long its value took to make.
+func (c *core) initCost(e *entry.Entry, cost time.Duration, cfg *config) {
+	if cfg.policy == AdaptiveCost {
+		e.InitField(cfg.formatted(c.model.WithCost(cfg.field(e.Meta()), cost)))
 	}
 }
 

@@ -1,9 +1,12 @@
 package ember_test
 
 import (
+	"context"
 	"math/rand/v2"
 	"sync/atomic"
 	"testing"
+	"testing/synctest"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -179,6 +182,180 @@ func TestAdaptiveKeepsLoginsForTheirFirstRead(t *testing.T) {
 			assert.Greater(t, c.logIn(entries, delay, entries), 0.95)
 		})
 	})
+}
+
+// A flood writes new keys, of which a few are tokens that are read once.
+type flood struct {
+	entries, delay int  // the delay is in writes
+	tokenEvery     int  // writes
+	quietTurnovers int  // before the first token
+	strangersAsk   bool // strangers miss their keys before they write them
+	hotKeys        int  // one of which is requested with each write
+}
+
+// lostShare returns the share of tokens that read did not find.
+func (f flood) lostShare(c *client, read func(*client, int) (int, bool)) float64 {
+	first, lost, tokens := f.quietTurnovers*f.entries, 0, 0
+	isToken := func(i int) bool { return i >= first && i%f.tokenEvery == 0 }
+	for i := range first + 4*f.entries {
+		if f.strangersAsk && !isToken(i) {
+			c.request(-1 - i)
+		} else {
+			require.NoError(c.t, c.Set(-1-i, 0))
+		}
+		if f.hotKeys > 0 {
+			c.request(c.random.IntN(f.hotKeys))
+		}
+		if written := i - f.delay; isToken(written) {
+			tokens++
+			if !second(read(c, -1-written)) {
+				lost++
+			}
+		}
+	}
+	return float64(lost) / float64(tokens)
+}
+
+func TestAdaptiveKeepsFreshTokensInAFlood(t *testing.T) {
+	reads := map[string]func(*client, int) (int, bool){"Take": (*client).Take, "Get": (*client).Get}
+	bubblePairs(t, reads, map[string]flood{
+		"read soon":                     {entries: 3000, delay: 100, tokenEvery: 40},
+		"read late":                     {entries: 3000, delay: 2200, tokenEvery: 20},
+		"rare":                          {entries: 5000, delay: 1500, tokenEvery: 400},
+		"in a small cache":              {entries: 200, delay: 90, tokenEvery: 5},
+		"after the flood began":         {entries: 1500, delay: 600, tokenEvery: 25, quietTurnovers: 8},
+		"beside hot keys":               {entries: 2000, delay: 700, tokenEvery: 25, quietTurnovers: 3, hotKeys: 500},
+		"among strangers who ask first": {entries: 2000, delay: 500, tokenEvery: 10, quietTurnovers: 3, strangersAsk: true},
+	}, func(t *testing.T, read func(*client, int) (int, bool), f flood) {
+		assert.LessOrEqual(t, f.lostShare(newClient(t, ember.WithMaxEntries(f.entries)), read), 0.01)
+	})
+}
+
+func TestAdaptiveKeepsFreshTokensUnderAByteBudget(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		c := newClient(t, ember.WithMaxMemory(256<<10), ember.WithTTL(time.Hour))
+		for c.Stats().Evicted == 0 {
+			require.NoError(t, c.Set(c.Len()+1, 0))
+		}
+		f := flood{entries: c.Len(), delay: c.Len() / 2, tokenEvery: 30, quietTurnovers: 2}
+		assert.LessOrEqual(t, f.lostShare(c, (*client).Take), 0.01)
+	})
+}
+
+func TestAdaptiveKeepsABatchUntilItIsRead(t *testing.T) {
+	const entries = 2000
+	pasts := map[string]func(*client){
+		"full of hot keys":     func(c *client) { c.run(5*entries, c.uniform(entries)) },
+		"after skewed traffic": func(c *client) { c.run(10*entries, c.zipf(1.01, 0)) },
+		"after a long scan":    func(c *client) { c.run(12*entries, c.newKey) },
+	}
+	bubblePairs(t, pasts, map[string]int{"a fifth": entries / 5, "half": entries / 2}, func(t *testing.T, past func(*client), batch int) {
+		c := newClient(t, ember.WithMaxEntries(entries))
+		past(c)
+		for round := 1; round <= 3; round++ {
+			first := round * 1_000_000
+			for i := range batch {
+				require.NoError(t, c.Set(first+i, 0))
+			}
+			assert.Greater(t, c.run(batch, func(i int) int { return first + i }), 0.96, "round %d", round)
+		}
+	})
+}
+
+func TestAdaptiveKeepsBusyKeysInAFloodOfWrites(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		const entries = 2000
+		c := newClient(t, ember.WithMaxEntries(entries))
+		hot := func(i int) int {
+			require.NoError(t, c.Set(c.newKey(i), 0))
+			return c.random.IntN(entries / 2)
+		}
+		c.run(4*entries, hot)
+		assert.Greater(t, c.run(4*entries, hot), 0.95, "LRU gets 0.72")
+	})
+}
+
+// Here hope for old entries is never met: a key returns once, within a turnover, or not at all.
+func TestAdaptiveFallsBackWhenLRUWouldDoBetter(t *testing.T) {
+	bubbleEach(t, map[string]int{"one key in 4 returns": 4, "one in 20": 20}, func(t *testing.T, every int) {
+		const entries = 10_000
+		ratio := func(policy ember.Policy) float64 {
+			c := newClient(t, ember.WithMaxEntries(entries), ember.WithPolicy(policy))
+			return c.run(8*entries, func(i int) int {
+				if i%every == 0 {
+					return -c.keys + c.random.IntN(entries/2)
+				}
+				return c.newKey(i)
+			})
+		}
+		assert.Greater(t, ratio(ember.Adaptive), 0.93*ratio(ember.AllKeysLRU))
+	})
+}
+
+// download loads key, whose value takes that many bytes, and reports whether it was stored.
+func (c *client) download(key int, bytes int64, meanwhile func()) bool {
+	value, err := c.GetOrLoad(c.t.Context(), key, func(context.Context, int) (int, error) {
+		meanwhile()
+		return 7, nil
+	}, ember.Size(bytes))
+	require.NoError(c.t, err)
+	require.Equal(c.t, 7, value)
+	return second(c.Peek(key))
+}
+
+func TestAdaptiveStoresALargeLoadOnlyWhenItIsAskedForAgain(t *testing.T) {
+	const budget, large, key = 1 << 20, 800 << 10, 1 << 30
+	traffic := func(c *client, requests int) {
+		for range requests {
+			c.request(c.random.IntN(2000), ember.Size(1000))
+		}
+	}
+	idle := func() {}
+	bubbleEach(t, map[string]func(*testing.T, *client){
+		"asked for once, and then again": func(t *testing.T, c *client) {
+			before := c.Len()
+			assert.False(t, c.download(key, large, idle))
+			assert.Equal(t, before, c.Len())
+			assert.True(t, c.download(key, large, idle))
+		},
+		"asked for seldom": func(t *testing.T, c *client) {
+			for range 3 {
+				assert.False(t, c.download(key, large, idle))
+				traffic(c, 2000)
+			}
+		},
+		"asked for again at once, but slow to load": func(t *testing.T, c *client) {
+			assert.False(t, c.download(key, large, func() { traffic(c, 2000) }))
+			assert.True(t, c.download(key, large, func() { traffic(c, 2000) }))
+		},
+		"a small one is stored at once": func(t *testing.T, c *client) { assert.True(t, c.download(key, 4000, idle)) },
+		"so is one for which there is room": func(t *testing.T, c *client) {
+			c.DeleteFunc(func(key, _ int) bool { return key%10 != 0 })
+			assert.True(t, c.download(key, large, idle))
+		},
+		"Set stores whatever fits": func(t *testing.T, c *client) {
+			require.NoError(t, c.Set(key, 7, ember.Size(large)))
+			assert.True(t, second(c.Peek(key)))
+		},
+		"so do other policies": func(t *testing.T, c *client) {
+			require.NoError(t, c.Configure(ember.WithPolicy(ember.AllKeysLRU)))
+			assert.True(t, c.download(key, large, idle))
+		},
+	}, func(t *testing.T, scenario func(*testing.T, *client)) {
+		c := newClient(t, ember.WithMaxMemory(budget))
+		traffic(c, 5000)
+		scenario(t, c)
+	})
+}
+
+func TestAdaptiveReportsADeclinedLoadAsRejected(t *testing.T) {
+	c, removed := openRecorded[int, int](t, ember.WithMaxMemory(1<<20))
+	for key := range 900 {
+		require.NoError(t, c.Set(key, key, ember.Size(900)))
+	}
+	_, err := c.GetOrLoad(t.Context(), -1, func(context.Context, int) (int, error) { return -1, nil }, ember.Size(900<<10))
+	require.NoError(t, err)
+	removed.requireOnly(t, -1, ember.Rejected)
 }
 
 func TestAdaptiveWeighsSize(t *testing.T) {

@@ -70,7 +70,7 @@ type evictor struct {
 	tickLength  int // inserts in a tick of the recency clock
 	inserts     int // not yet added to that clock
 	insertBatch int // how many are added at once
-	evictions   uint32
+	untilResize int // evictions before the history next follows the cache's size
 	learner     *adaptive.Hand
 }
 
@@ -153,7 +153,9 @@ func (c *core) evictOne(v *evictor, o *operation) bool {
 	case policy == NoEviction:
 		return c.evictExpired(v, o)
 	case o.cfg.format == adaptiveField:
-		c.offerNewcomers(v, o)
+		if v.learner.HasNewcomers() {
+			c.offerNewcomers(v, o)
+		}
 	case policy.random():
 		c.moveAtRandom(v)
 	}

@@ -61,6 +61,7 @@ type load struct {
 	since      tags.Position
 	onCaller   bool
 	background bool
+	askedAt    uint32 // a tick of the LRU clock
 	first      flight // in the same allocation, since most loads have no other
 	last       *flight
 	count      int // of flights
@@ -147,6 +148,7 @@ func (c *core) newLoad(ctx context.Context, r *request) *load {
 	l := spareLoads.Get().(*load)
 	l.cache, l.loader, l.options, l.since, l.onCaller = c, r.loader, r.options, c.tagLog.Position(), r.onCaller
 	l.call = c.loads.group.New(ctx, c.config.Load().loadTimeout, l, r.onCaller)
+	l.askedAt = c.recency.Now()
 	l.users.Store(2)
 	return l
 }
@@ -375,7 +377,7 @@ func batchError(err error, found bool) error {
 func (c *core) complete(f *flight, result *resultOptions, err error) {
 	l := f.load
 	c.loaderReturned(l)
-	w := write{options: l.options, optional: true, guard: f, postponed: &l.notices}
+	w := write{options: l.options, optional: true, loaded: true, askedAt: l.askedAt, guard: f, postponed: &l.notices}
 	w.absent = err != nil && errors.Is(err, ErrNotFound)
 	problem := result.addTo(&w.options, c)
 	if !w.options.tagged {
@@ -420,9 +422,12 @@ func (c *core) storeLoaded(f *flight, w *write) bool {
 		if ttl == 0 {
 			return false
 		}
-		w.options = writeOptions{expiry: ttlOption, life: entry.Lifetime{Limit: int64(ttl)}, tags: f.tags}
+		w.options = writeOptions{expiry: ttlOption, life: entry.Lifetime{Limit: int64(ttl)}, tags: f.tags, cost: w.options.cost}
 	} else if c.listening && f.old.Present() && c.sameObject(f.old, f.holder) {
 		w.requires, w.seen = unchanged, version{f.old, c.layout.Word(f.old)} // if it has left, the listener has released it
+	}
+	if w.options.cost == 0 && c.config.Load().policy == AdaptiveCost {
+		w.options.cost = max(f.load.elapsed/time.Duration(f.load.count), 1) // the keys of a batch share its time
 	}
 	stored, _ := c.storeCopy(w, f.holder)
 	return stored

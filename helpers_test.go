@@ -129,7 +129,7 @@ func policiesFrom(first, last ember.Policy) map[string]ember.Policy {
 }
 
 var (
-	everyPolicy      = policiesFrom(ember.Adaptive, ember.NoEviction)
+	everyPolicy      = policiesFrom(ember.Adaptive, ember.AdaptiveCost)
 	evictingPolicies = policiesFrom(ember.Adaptive, ember.VolatileTTL)
 	refusingPolicies = policiesFrom(ember.VolatileLRU, ember.NoEviction)
 )

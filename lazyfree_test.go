@@ -181,7 +181,9 @@ var departures = map[string]func(c *intCache){
 	"ClearAsync": (*intCache).ClearAsync,
 	"Close":      func(c *intCache) { _ = c.Close() },
 	"load": func(c *intCache) {
-		_, _ = c.GetOrLoad(context.Background(), "huge", yields(-1, nil), ember.Size(departureBudget-400))
+		for range 2 { // so large a value is stored only when it is asked for again
+			_, _ = c.GetOrLoad(context.Background(), "huge", yields(-1, nil), ember.Size(departureBudget-400))
+		}
 	},
 }
 

@@ -67,11 +67,12 @@ func (cfg *config) currentPattern() recency.Pattern {
 }
 
 // admit returns the formatted field of a new key, and counts the key toward the next tick.
-func (c *core) admit(v *evictor, hash uint32, o *operation) uint32 {
+func (c *core) admit(v *evictor, w *write) uint32 {
+	o := &w.op
 	var field uint32
 	switch o.cfg.format {
 	case adaptiveField:
-		field = v.learner.Admit(hash, c.recency.Now())
+		field = v.learner.Admit(w.hash, c.recency.Now(), w.loaded)
 	case frequencyField:
 		field = newFrequencyField(o.now, initialFrequency)
 	default:
@@ -163,8 +164,9 @@ func (c *core) endSecond(now int64, cfg *config) bool {
 
 // usage is what eviction knows of an entry, in terms that every policy can use.
 type usage struct {
-	uses int64  // 0 for a new entry; under LFU, decay takes it below
-	age  uint64 // since the last use: in ticks of the LRU clock, or under LFU in seconds
+	uses int64         // 0 for a new entry; under LFU, decay takes it below
+	age  uint64        // since the last use: in ticks of the LRU clock, or under LFU in seconds
+	cost time.Duration // of making the value, or 0 if unknown
 }
 
 // usageOf reads e's field before the clock, so that the field is not from the future.
@@ -175,7 +177,7 @@ func (c *core) usageOf(e *entry.Entry, cfg *config) usage {
 		minute := minuteOf(c.clock.Now())
 		return usage{uses: int64(cfg.decayed(field, minute)) - initialFrequency, age: 60 * uint64(idleMinutes(field, minute))}
 	case adaptiveField:
-		return usage{uses: int64(adaptive.Uses(field)), age: uint64(adaptive.Age(field, c.recency.Now()))}
+		return usage{uses: int64(adaptive.Uses(field)), age: uint64(adaptive.Age(field, c.recency.Now())), cost: adaptive.Cost(field)}
 	}
 	return usage{age: uint64((c.recency.Now() - field) & fieldMask)}
 }
@@ -220,7 +222,9 @@ func (p Policy) rank(u usage, deadline, now int64) uint8 {
 		return topRank
 	case p == VolatileTTL:
 		return uint8(logarithm(uint64(clock.Until(deadline, now))>>24, 2))
-	case p.format() == adaptiveField:
+	case p == AdaptiveCost:
+		return adaptive.RankByCost(u.adaptiveUses(), u.age, u.cost)
+	case p == Adaptive:
 		return uint8(min(u.adaptiveUses(), 6)*36 + 35 - min(logarithm(u.age, 1), 35))
 	case p.format() == frequencyField:
 		return min(u.frequency(), topRank-1)

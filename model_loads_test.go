@@ -175,7 +175,7 @@ func (m *model) finishLoad() {
 	m.completed = len(l.keys)
 	synctest.Wait()
 	refused := m.cache.Stats().RefusedOutOfMemory > m.stats.RefusedOutOfMemory
-	m.expect(!refused || m.config.policy >= ember.VolatileLRU && m.config.mayBeFull(len(m.entries)+len(l.keys)), "a load was refused without need")
+	m.expect(!refused || mayRefuse(m.config.policy) && m.config.mayBeFull(len(m.entries)+len(l.keys)), "a load was refused without need")
 	for _, f := range l.flights {
 		f.completed, f.value, f.err = true, answer.values[f.key], answer.err
 		m.complete(f, answer.extra, refused, len(l.keys) > 1)
@@ -239,6 +239,10 @@ func (m *model) complete(f *modelFlight, extra ember.Result[modelValue], refused
 	if stored && f.value != 0 {
 		causes = append(causes, ember.Replaced)
 	}
+	// The adaptive policies may decline a large value, unless it replaces a live one.
+	old := m.entries[f.key]
+	mayDecline := m.config.bytes > 0 && (m.config.policy == ember.Adaptive || m.config.policy == ember.AdaptiveCost) &&
+		(batch || old == nil || old.value == 0 || old.deadline <= m.now())
 	if !stored || f.value == 0 || refused {
 		causes = append(causes, ember.Deleted)
 	}
@@ -247,7 +251,7 @@ func (m *model) complete(f *modelFlight, extra ember.Result[modelValue], refused
 	}
 	m.drop(f.key, causes...)
 	if stored && (batch || !refused) {
-		m.entries[f.key], e.maybeRefused = e, refused
+		m.entries[f.key], e.maybeRefused = e, refused || mayDecline
 	} else {
 		m.owe(f.key, f.value, ember.Rejected)
 	}

@@ -255,11 +255,13 @@ func (m *model) refuseForGood(key int, evictsOld bool) {
 	m.expect(m.cache.Stats().Evicted == m.stats.Evicted, "a value that is too large evicted other keys")
 }
 
+func mayRefuse(p ember.Policy) bool { return isVolatile(p) || p == ember.NoEviction }
+
 func isVolatile(p ember.Policy) bool { return p >= ember.VolatileLRU && p <= ember.VolatileTTL }
 
 func (m *model) checkRefusal(key int) {
 	m.note("  refused")
-	m.expect(m.config.policy >= ember.VolatileLRU && m.config.mayBeFull(len(m.entries)+1), "a write was refused without need")
+	m.expect(mayRefuse(m.config.policy) && m.config.mayBeFull(len(m.entries)+1), "a write was refused without need")
 	m.settle()
 	for other, e := range m.entries {
 		victim := other != key && e.deadline != modelNever && m.now() < e.deadline
@@ -487,7 +489,7 @@ func (m *model) configure() {
 			ember.WithLazyFree(ember.LazyFree{Eviction: lazy, Expire: lazy, ServerDel: lazy, UserDel: lazy, UserFlush: lazy}),
 		}
 	case choice == 7:
-		c.policy = ember.Policy(m.pick(int(ember.NoEviction) + 1))
+		c.policy = ember.Policy(m.pick(int(ember.AdaptiveCost) + 1))
 	default:
 		c.modelLimits = modelChoice(m, modelLimitChoices...)
 	}
@@ -515,7 +517,7 @@ func (m *model) reconfigure(opts []ember.Option) {
 	m.statsWhenConfigured = m.stats
 	if was.bytes == 0 { // a first budget measures what is stored
 		m.statsWhenConfigured.UsedBytes += int64(len(m.entries)) * 400
-	} else if was.policy < ember.VolatileLRU { // entries may get room for a deadline
+	} else if !mayRefuse(was.policy) { // entries may get room for a deadline
 		m.statsWhenConfigured.UsedBytes += int64(len(m.entries)) * 16
 	}
 }

@@ -29,7 +29,7 @@ import (
 
 func TestModel(t *testing.T) {
 	seed := uint64(0)
-	for policy := range ember.NoEviction + 1 {
+	for policy := range ember.AdaptiveCost + 1 {
 		for _, limits := range modelLimitChoices {
 			for _, variant := range []modelVariant{0, modelColliding, modelNoListener | modelFixedSize} {
 				seed++
@@ -61,7 +61,7 @@ func FuzzModel(f *testing.F) {
 		f.Add(seed, seed, seed*3, modelScript(uint64(seed), 400))
 	}
 	f.Fuzz(func(t *testing.T, policy, limits, variant uint8, script []byte) {
-		runModel(t, ember.Policy(policy)%(ember.NoEviction+1), modelLimitChoices[int(limits)%len(modelLimitChoices)],
+		runModel(t, ember.Policy(policy)%(ember.AdaptiveCost+1), modelLimitChoices[int(limits)%len(modelLimitChoices)],
 			modelVariant(variant)|modelReconfigured, script[:min(len(script), 4000)])
 	})
 }
@@ -431,7 +431,7 @@ func (m *model) lose(key int, e *modelEntry) {
 		delete(m.entries, key)
 		return
 	}
-	m.expect(min(m.config.policy, m.settledConfig.policy) < ember.VolatileLRU || e.deadline != modelNever, "%v evicted key %d, which cannot expire", m.config.policy, key)
+	m.expect(!mayRefuse(m.config.policy) || !mayRefuse(m.settledConfig.policy) || e.deadline != modelNever, "%v evicted key %d, which cannot expire", m.config.policy, key)
 	m.drop(key, ember.Evicted)
 }
 
@@ -486,7 +486,7 @@ func (m *model) checkCounts() {
 
 func (m *model) checkBudget() {
 	entries, bytes := m.config.entries, m.config.bytes
-	if was := &m.statsWhenConfigured; m.config.policy >= ember.VolatileLRU { // it may be unable to reach a lowered limit
+	if was := &m.statsWhenConfigured; mayRefuse(m.config.policy) { // it may be unable to reach a lowered limit
 		entries, bytes = max(entries, was.Entries+was.Absences), max(bytes, was.UsedBytes)
 	}
 	held := m.stats.Entries + m.stats.Absences

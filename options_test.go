@@ -19,7 +19,7 @@ func TestBadOptionIsNamed(t *testing.T) {
 	for name, opts := range map[string][]ember.Option{
 		"WithMaxMemory":        {ember.WithMaxMemory(-1)},
 		"WithMaxEntries":       {ember.WithMaxEntries(-1)},
-		"WithPolicy":           {ember.WithPolicy(ember.NoEviction + 1)},
+		"WithPolicy":           {ember.WithPolicy(ember.AdaptiveCost + 1)},
 		"WithSamples":          {ember.WithSamples(0), ember.WithSamples(65)},
 		"WithLFULogFactor":     {ember.WithLFULogFactor(-1)},
 		"WithLFUDecayTime":     {ember.WithLFUDecayTime(-time.Minute), ember.WithLFUDecayTime(time.Second)},
@@ -102,7 +102,7 @@ func TestOptionsForNewOnly(t *testing.T) {
 
 func TestPolicyNamesRoundTrip(t *testing.T) {
 	for name, want := range map[string]ember.Policy{
-		"adaptive": ember.Adaptive, "noeviction": ember.NoEviction, "volatile-ttl": ember.VolatileTTL,
+		"adaptive": ember.Adaptive, "adaptive-cost": ember.AdaptiveCost, "noeviction": ember.NoEviction, "volatile-ttl": ember.VolatileTTL,
 		"allkeys-lru": ember.AllKeysLRU, "allkeys-lfu": ember.AllKeysLFU, "allkeys-lrm": ember.AllKeysLRM, "allkeys-random": ember.AllKeysRandom,
 		"volatile-lru": ember.VolatileLRU, "volatile-lfu": ember.VolatileLFU, "volatile-lrm": ember.VolatileLRM, "volatile-random": ember.VolatileRandom,
 	} {

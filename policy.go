@@ -13,7 +13,7 @@ import (
 // can expire, and refuse a write with [ErrOutOfMemory] when there is none.
 type Policy uint8
 
-// The policies. All but Adaptive are Redis's.
+// The policies. All but Adaptive and AdaptiveCost are Redis's.
 const (
 	// Adaptive, the default, learns which entries are likely to be read again, and under a byte budget weighs their size.
 	Adaptive Policy = iota
@@ -37,11 +37,14 @@ const (
 	VolatileTTL
 	// NoEviction refuses writes that need more room.
 	NoEviction
+	// AdaptiveCost is [Adaptive] that also weighs what each value costs to make again: the time that its load
+	// took, or its [Cost]. It hits less often, and spends less time on misses.
+	AdaptiveCost
 )
 
 var policyNames = []string{
 	"adaptive", "allkeys-lru", "allkeys-lfu", "allkeys-lrm", "allkeys-random",
-	"volatile-lru", "volatile-lfu", "volatile-lrm", "volatile-random", "volatile-ttl", "noeviction",
+	"volatile-lru", "volatile-lfu", "volatile-lrm", "volatile-random", "volatile-ttl", "noeviction", "adaptive-cost",
 }
 
 // ParsePolicy returns the policy with a name such as "allkeys-lru", in any letter case.
@@ -55,7 +58,7 @@ func ParsePolicy(name string) (Policy, error) {
 
 // String returns the policy's name as redis.conf spells it.
 func (p Policy) String() string {
-	if p > NoEviction {
+	if p > AdaptiveCost {
 		return fmt.Sprintf("Policy(%d)", uint8(p))
 	}
 	return policyNames[p]
@@ -100,7 +103,7 @@ func (p Policy) evictable(s *shard) int {
 
 func (p Policy) format() fieldFormat {
 	switch p {
-	case Adaptive:
+	case Adaptive, AdaptiveCost:
 		return adaptiveField
 	case AllKeysLFU, VolatileLFU:
 		return frequencyField

@@ -168,7 +168,9 @@ func (s *restorer) rank(saved *snapfile.Record) uint8 {
 	return s.cfg.policy.rank(usageIn(saved), clockReading(saved.Deadline, s.savedAt), s.now)
 }
 
-func usageIn(saved *snapfile.Record) usage { return usage{uses: saved.Uses, age: saved.Age} }
+func usageIn(saved *snapfile.Record) usage {
+	return usage{uses: saved.Uses, age: saved.Age, cost: saved.Cost}
+}
 
 func (s *restorer) consider(saved *snapfile.Record) error { return s.place(saved, false) }
 
@@ -208,7 +210,7 @@ func (s *restorer) add(holder *entry.Entry, saved *snapfile.Record) (bool, error
 		hasTimes: true, deadline: clockReading(saved.Deadline, s.savedAt), staleAt: clockReading(saved.RefreshAt, s.savedAt),
 		options: writeOptions{
 			expiry: exactLifetime, life: entry.Lifetime{Limit: clockReading(saved.Limit, s.savedAt), Idle: saved.Idle},
-			stated: saved.Stated, size: saved.Size, tags: saved.Tags,
+			stated: saved.Stated, size: saved.Size, tags: saved.Tags, cost: saved.Cost,
 		},
 	}
 	if w.staleAt == clock.Never && s.cfg.refreshAfter > 0 {

@@ -42,7 +42,7 @@ func (c *core) reserve(w *write, e *entry.Entry, need budget.Room) bool {
 	fits := c.makeRoom(v, need, o) || c.budget.Reserve(need, &o.credit, c.bytesForGrowth(w))
 	if fits && w.old == nil {
 		if !w.hasField {
-			w.field, w.hasField = c.admit(v, w.hash, o), true
+			w.field, w.hasField = c.admit(v, w), true
 		}
 		e.InitField(w.field)
 	}

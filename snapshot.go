@@ -61,6 +61,7 @@ func (c *core) save(w io.Writer) (err error) {
 	header := snapfile.Header{
 		SavedAt: c.clock.Moment().Time(s.start), Schema: cfg.schema,
 		Key: s.codec.key, Value: s.codec.value, Entries: uint64(c.len()),
+		Costs: cfg.policy == AdaptiveCost && c.model.HasCosts(),
 	}
 	if cfg.needs.measures || !c.meter.sizesVary() {
 		header.Bytes = uint64(c.budget.Bytes())
@@ -114,7 +115,8 @@ func (s *saver) add(e *entry.Entry) error {
 	defer lease.release()
 	life, u := e.Lifetime(), c.usageOf(e, c.config.Load())
 	r.Deadline, r.Limit, r.RefreshAt = offset(e.Deadline(c.clock), s.start), offset(life.SteadyLimit(c.clock), s.start), offset(e.StaleAt(), s.start)
-	r.Idle, r.Stated, r.Size, r.Tags, r.Uses, r.Age = life.Idle, e.Is(entry.Stated), 0, e.Tags().Names(), u.uses, u.age
+	r.Idle, r.Stated, r.Size, r.Tags = life.Idle, e.Is(entry.Stated), 0, e.Tags().Names()
+	r.Uses, r.Age, r.Cost = u.uses, u.age, u.cost
 	if r.Stated {
 		r.Size = max(c.sizeOfStored(e).bytes-c.sizeOfKey(e).Bytes, 0)
 	}

@@ -57,7 +57,7 @@ func (h hookedCodec) Decode(data []byte) (int, error) {
 func withCodecHook(h hookedCodec) ember.Option { return ember.WithCodec[int](h) }
 
 func TestSnapshotRoundTripUnderEveryPolicy(t *testing.T) {
-	for from := ember.Adaptive; from <= ember.NoEviction; from++ {
+	for from := ember.Adaptive; from <= ember.AdaptiveCost; from++ {
 		source := openNumbers(t, 300, ember.WithPolicy(from))
 		data := snapshotOf(t, source).Bytes()
 		for _, to := range []ember.Policy{from, ember.Adaptive, ember.AllKeysLRU, ember.AllKeysLFU} {

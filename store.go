@@ -99,7 +99,9 @@ type write struct {
 	evictsIfRefused bool // if the value can never be stored, the old one is evicted
 	hasTimes        bool // deadline and staleAt are given
 	hasField        bool // field is given, or was chosen by an earlier attempt
+	loaded          bool // a loader made the value, so the policy may decline it
 	field           uint32
+	askedAt         uint32 // if loaded, the tick of the LRU clock when the load began
 	seen            version
 	options         writeOptions
 	guard           guard     // may be nil
@@ -355,10 +357,16 @@ func (c *core) attempt(w *write, e *entry.Entry) (outcome, error) {
 	} else if c.dict.tableFor(w.hash) == nil {
 		need.Bytes += smallestTableCost
 	}
+	if w.loaded && w.old == nil && !c.acceptsLoad(w, need.Bytes) {
+		return declined, nil
+	}
 	o.replacing, o.passesTags = w.stored, w.keepsTags()
 	if !c.reserve(w, e, need) {
 		c.releaseCredit(o)
 		return conflicted, c.confirmFull(w, e, need)
+	}
+	if w.options.cost != 0 {
+		c.initCost(e, w.options.cost, o.cfg)
 	}
 	return c.publish(w, e, cost, deadline), nil
 }

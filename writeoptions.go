@@ -29,6 +29,7 @@ const (
 	idleOption
 	sizeOption
 	tagsOption
+	costOption
 	onStaleOption
 	refreshOption // only a Result gives it
 	exactLifetime // not an option: writeOptions.life is to be taken as it is
@@ -53,6 +54,11 @@ func IdleTimeout(d time.Duration) SetOption { return SetOption{kind: idleOption,
 // Size states the bytes of heap that the value refers to, in place of measuring it.
 func Size(bytes int64) SetOption { return SetOption{kind: sizeOption, number: bytes} }
 
+// Cost states how long the value takes to make again, for [AdaptiveCost]; other policies ignore it. In a load it
+// replaces the measured time. A write without it keeps the cost of the entry that it overwrites, and a new entry
+// with no cost counts as a typical one.
+func Cost(d time.Duration) SetOption { return SetOption{kind: costOption, number: int64(d)} }
+
 // Tags files the entry under these tags, for [Cache.DeleteTag]. Several Tags options add up.
 func Tags(tags ...string) SetOption { return SetOption{kind: tagsOption, tags: tags} }
 
@@ -69,6 +75,7 @@ type writeOptions struct {
 	tagged       bool
 	life         entry.Lifetime // under ttlOption its Limit is a duration; its Idle is 0 unless given
 	refreshAfter time.Duration  // 0 unless given
+	cost         time.Duration  // 0 unless given
 	size         int64
 	tags         []string // sorted and distinct
 }
@@ -107,6 +114,11 @@ func (o *writeOptions) add(opts []SetOption, source *clock.Clock) error {
 				return fmt.Errorf("ember: Size(%d) is negative", opt.number)
 			}
 			o.stated, o.size = true, opt.number
+		case costOption:
+			if d < 0 {
+				return fmt.Errorf("ember: Cost(%v) is negative", d)
+			}
+			o.cost = max(d, 1)
 		case tagsOption:
 			o.tagged, o.tags = true, append(slices.Clip(o.tags), opt.tags...)
 			if len(o.tags) > 1 {
