@@ -1,11 +1,16 @@
 package main
 
 import (
+	"encoding/csv"
+	"fmt"
+	"math/rand/v2"
+	"strconv"
 	"strings"
 	"testing"
 	"time"
 
 	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
 )
 
 const costLog = "key,cost\nreport,2\nrow,0.001\nreport,4\nrow,0.001\n"
@@ -50,6 +55,29 @@ func TestVariantsOfACost(t *testing.T) {
 	} {
 		assert.Equal(t, want, readAll(t, log, f), log)
 	}
+}
+
+func TestAdaptiveCostSpendsLessWhenCostsDiffer(t *testing.T) {
+	// Keys are equally popular. One in ten costs a hundred times more, and all of those would fit.
+	random := rand.New(rand.NewPCG(5, 6))
+	var log strings.Builder
+	log.WriteString("key,cost\n")
+	for range 30_000 {
+		key, cost := random.IntN(2000), "1ms"
+		if key%10 == 0 {
+			cost = "100ms"
+		}
+		fmt.Fprintf(&log, "k%d,%s\n", key, cost)
+	}
+	rows, err := csv.NewReader(strings.NewReader(embersim(log.String(), "-budgets=400", "-optimum=false", "-csv").stdout)).ReadAll()
+	require.NoError(t, err)
+	seconds := map[string]float64{}
+	for _, row := range rows[1:] {
+		seconds[row[0]], err = strconv.ParseFloat(row[7], 64)
+		require.NoError(t, err)
+	}
+	require.Contains(t, seconds, "adaptive-cost", "a log with costs adds it to the default policies")
+	assert.Less(t, seconds["adaptive-cost"], 0.7*seconds["adaptive"])
 }
 
 func TestBadCosts(t *testing.T) {

@@ -8,10 +8,13 @@ import (
 	"fmt"
 	"io"
 	"runtime"
+	"slices"
 	"strings"
 
 	"github.com/dustin/go-humanize"
 	"golang.org/x/sync/errgroup"
+
+	"github.com/ember/ember"
 )
 
 // A batch ends at either bound. It is long enough for each cache to warm the processor's.
@@ -41,16 +44,7 @@ func replayLogs(s *settings, logs logFiles, p *progress) (*report, error) {
 	if s.optimum {
 		r.future = newFuture()
 	}
-	for _, b := range s.budgets {
-		for _, policy := range s.policies {
-			t, err := newTrial(s, b, policy)
-			if err != nil {
-				return nil, err
-			}
-			defer t.cache.Close()
-			r.trials = append(r.trials, t)
-		}
-	}
+	defer r.closeTrials()
 	for _, log := range logs {
 		err := r.read(log)
 		if errors.Is(err, errEmpty) && len(logs) > 1 { // log rotation leaves such files
@@ -111,10 +105,35 @@ func (r *replay) read(log *logFile) error {
 	return nil
 }
 
-// admit checks that a log has the columns that the run needs.
+func (r *replay) startTrials() error {
+	if r.defaultPolicies && r.first.cost != absent {
+		r.policies = slices.Insert(r.policies, 1, ember.AdaptiveCost)
+	}
+	for _, b := range r.budgets {
+		for _, policy := range r.policies {
+			t, err := newTrial(r.settings, b, policy)
+			if err != nil {
+				return err
+			}
+			r.trials = append(r.trials, t)
+		}
+	}
+	return nil
+}
+
+func (r *replay) closeTrials() {
+	for _, t := range r.trials {
+		t.cache.Close()
+	}
+}
+
+// admit checks that a log has the columns that the run needs. The first log starts the trials.
 func (r *replay) admit(l layout) error {
 	if r.first == nil {
 		r.first = &l
+		if err := r.startTrials(); err != nil {
+			return err
+		}
 	}
 	switch {
 	case r.countsBytes() && l.size == absent && r.valueSize == 0:

@@ -43,6 +43,8 @@ type settings struct {
 	optimum   bool
 	csv       bool
 	chart     string
+
+	defaultPolicies bool // -policies was not given
 }
 
 // parseSettings writes to help only when it returns flag.ErrHelp.
@@ -51,7 +53,7 @@ func parseSettings(args []string, help io.Writer) (*settings, error) {
 	flags := flag.NewFlagSet("embersim", flag.ContinueOnError)
 	flags.SetOutput(io.Discard)
 	flags.Func("budgets", "`list` of entry counts or sizes, such as 5000 or 64mb (default 1000,10000,100000)", appendTo(&s.budgets, parseBudget))
-	flags.Func("policies", "`list` of eviction policies (default adaptive,allkeys-lru,allkeys-lfu,allkeys-random)", appendTo(&s.policies, ember.ParsePolicy))
+	flags.Func("policies", "`list` of eviction policies (default adaptive,allkeys-lru,allkeys-lfu,allkeys-random, and adaptive-cost for a log with costs)", appendTo(&s.policies, ember.ParsePolicy))
 	flags.DurationVar(&s.ttl, "ttl", 0, "expire an entry this long after it was stored; needs a time column")
 	flags.DurationVar(&s.idle, "idle", 0, "expire an entry this long after its last use; needs a time column")
 	flags.Func("value-size", "give every value this `size`, such as 2kb, in place of a size column", s.setValueSize)
@@ -138,6 +140,7 @@ func (s *settings) fillDefaults() {
 	}
 	slices.SortFunc(s.budgets, compareBudgets)
 	if s.policies == nil {
+		s.defaultPolicies = true
 		s.policies = []ember.Policy{ember.Adaptive, ember.AllKeysLRU, ember.AllKeysLFU, ember.AllKeysRandom}
 	}
 	if s.valueSize > 0 && s.format.size == "" {

@@ -67,7 +67,11 @@ func (t *trial) replay(batch []request) error {
 		if t.sweeper != nil {
 			t.sweeper.beforeWrite(req.key, req.at)
 		}
-		err := t.cache.Set(req.key, nil, ember.Size(req.size))
+		options := []ember.SetOption{ember.Size(req.size)}
+		if req.cost > 0 {
+			options = append(options, ember.Cost(req.cost))
+		}
+		err := t.cache.Set(req.key, nil, options...)
 		if errors.Is(err, ember.ErrTooLarge) || errors.Is(err, ember.ErrOutOfMemory) {
 			t.refused, t.refusal = t.refused+1, err
 		} else if err != nil {
