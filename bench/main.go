@@ -49,7 +49,9 @@ var allParts = []part{
 	{name: "hitratio", measure: measureHitRatio, needsTraces: true, charts: []chart{
 		{table: "traces", title: "Hit ratio by trace, mean over its capacities", axis: "percent (higher is better)"},
 	}},
-	{name: "costs", measure: measureCosts, needsTraces: true},
+	{name: "costs", measure: measureCosts, needsTraces: true, charts: []chart{
+		{table: "mean", title: "Time spent on misses", axis: "percent of Adaptive's (lower is better)", mark: 100},
+	}},
 }
 
 func main() {
