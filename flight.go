@@ -49,8 +49,10 @@ func (l *loads) init(shards int) {
 // shardLoads is guarded by its shard's lock.
 type shardLoads struct {
 	flights smallMap[uint32, *flight] // by hash
-	started uint64
-	time    atomic.Int64 // spent in loaders; it needs no lock
+
+	// These need no lock. A batch counts in the shard of its first key.
+	started atomic.Uint64
+	time    atomic.Int64 // spent in loaders
 }
 
 type load struct {
@@ -71,7 +73,7 @@ type load struct {
 	elapsed  time.Duration
 	notices  []notice // they wait until every flight is completed, so that a listener cannot come to wait for one
 
-	shared     bool         // another caller has joined a flight; set under that flight's shard's lock
+	shared     atomic.Bool  // another caller has joined a flight
 	irregular  bool         // it timed out or crashed
 	users      atomic.Int32 // of its caller and its loader's goroutine, how many are not done with it
 	refreshing atomic.Bool  // it is counted in loads.refreshing
@@ -155,10 +157,19 @@ func (c *core) newLoad(ctx context.Context, r *request) *load {
 
 // releaseLoad says that one user is done with l, which may be nil. After the last, l is kept for another load, if nobody else can have seen it.
 func (c *core) releaseLoad(l *load) {
-	if l != nil && l.users.Add(-1) == 0 && !l.shared && !l.irregular {
-		*l = load{}
-		spareLoads.Put(l)
+	if l != nil && l.users.Add(-1) == 0 && !l.shared.Load() && !l.irregular {
+		l.recycle()
 	}
+}
+
+func (l *load) recycle() {
+	*l = load{}
+	spareLoads.Put(l)
+}
+
+// counters returns where l, which has a flight, is counted.
+func (l *load) counters() *shardLoads {
+	return l.cache.loads.byShard[l.cache.dict.shardOf(l.first.holder.Hash()).index]
 }
 
 // findFlight returns what is registered for a key. The lock is held.
@@ -254,8 +265,11 @@ func (c *core) startFlight(s *shard, l *load, holder, old *entry.Entry, previous
 		f = new(flight)
 	}
 	f.load, f.holder, f.old, f.inherited, f.checked = l, holder, old, old.Tags().Names(), c.tagLog.Position()
+	if old != nil && old.Has(entry.HasRefresh) {
+		f.failures = old.NextAttempt().Failures()
+	}
 	if previous != nil {
-		f.failures = previous.failures
+		f.failures = max(f.failures, previous.failures)
 		c.budget.ReleaseBytes(c.unregister(s, previous))
 	}
 	if l.count > 0 {
@@ -264,20 +278,16 @@ func (c *core) startFlight(s *shard, l *load, holder, old *entry.Entry, previous
 	l.last = f
 	l.count++
 	c.register(s, f)
-	c.loads.byShard[s.index].started++
 	return f
 }
 
-// leave is called by a waiter that gives up. A load that has not had its turn by the time that all have left never runs.
-func (c *core) leave(l *load) {
-	if !l.call.Leave() {
-		return
-	}
+// Drop ends the flights of a load that never runs. Anyone still waits for it only if the cache is closed.
+func (l *load) Drop() {
+	l.cache.stopCountingRefresh(l)
 	for f := &l.first; f != nil; f = f.sibling.Load() {
-		c.endUnstored(f, false)
-		f.wake(context.Canceled)
+		l.cache.endUnstored(f, false)
+		f.wake(ErrClosed)
 	}
-	l.call.Finish()
 }
 
 // Run calls l's loader and completes every flight, whatever the loader does.
@@ -302,6 +312,7 @@ func (l *load) Run() {
 			panic(problem)
 		}
 	}()
+	l.counters().started.Add(uint64(l.count))
 	c.typed.callLoader(l)
 	crashed = false
 }
@@ -313,16 +324,12 @@ func (l *load) TimeOut() {
 	if !l.call.Waited() && c.config.Load().retryDelay == 0 {
 		return // its value may still be stored
 	}
-	c.lazy.owing.Add(1)
-	defer c.lazy.endOwing()
-	var notices []notice
 	for f := &l.first; f != nil; f = f.sibling.Load() {
-		c.endFailed(f, errLoadTimeout, l.options.tags, &notices)
+		c.endFailed(f, errLoadTimeout, l.options.tags)
 		if f.state.CompareAndSwap(pending, timedOut) && f.done != nil {
 			close(f.done)
 		}
 	}
-	c.reportAll(notices)
 }
 
 func (c *core) reportAll(notices []notice) {
@@ -341,7 +348,7 @@ func (c *core) loaderReturned(l *load) {
 		return
 	}
 	l.returned, l.elapsed = true, l.call.Elapsed()
-	c.loads.byShard[c.dict.shardOf(l.first.holder.Hash()).index].time.Add(int64(l.elapsed))
+	l.counters().time.Add(int64(l.elapsed))
 	if c.listening {
 		c.lazy.owing.Add(1)
 	}
@@ -355,7 +362,7 @@ func (c *core) failAll(l *load, problem *PanicError) {
 	for f := &l.first; f != nil; f = f.sibling.Load() {
 		if !f.ended {
 			c.countFailure(l)
-			c.endFailed(f, problem, l.options.tags, &l.notices)
+			c.endFailed(f, problem, l.options.tags)
 			f.wake(&loaderCrash{problem})
 		}
 	}
@@ -446,15 +453,15 @@ func (f *flight) published(e *entry.Entry) {
 	}
 }
 
-// endUnstored ends the registration of a flight that stores nothing, and reports whether it still had one. If the
-// source has answered, it also removes the value that f was to replace, which is now known to be out of date.
-func (c *core) endUnstored(f *flight, answered bool) (registered bool) {
+// endUnstored ends the registration of a flight that stores nothing. If it still had one and the source
+// has answered, it also removes the value that f was to replace, which is now known to be out of date.
+func (c *core) endUnstored(f *flight, answered bool) {
 	o := c.begin()
 	if answered {
 		c.readClockIfNeeded(&o)
 	}
 	c.unlinkIf(f.holder.Hash(), c.hasKeyOf(f.holder), &o, func(s *shard, e *entry.Entry) (Cause, bool) {
-		registered = c.isRegistered(s, f)
+		registered := c.isRegistered(s, f)
 		if registered {
 			c.unregister(s, f)
 		}
@@ -464,7 +471,6 @@ func (c *core) endUnstored(f *flight, answered bool) (registered bool) {
 		f.load.notices = o.takeNotices(f.load.notices)
 		c.releaseCredit(&o)
 	}
-	return registered
 }
 
 // rejectLoaded reports the value in holder, which l made and did not store, after the leases on f if there are any.
@@ -499,7 +505,7 @@ func (c *core) fail(f *flight, err error, tags []string) {
 	if c.config.Load().closed && errors.Is(err, context.Canceled) {
 		err = fmt.Errorf("%w: %w", ErrClosed, err)
 	}
-	c.endFailed(f, err, tags, &f.load.notices)
+	c.endFailed(f, err, tags)
 	f.wake(err)
 }
 

@@ -61,6 +61,7 @@ type hold struct {
 	leases int
 	entry  *entry.Entry // its key in leases.holds, while the value is stored
 	owed   notice       // once the value has left
+	shared ticket       // its own lease on another hold, if the value had that one first
 }
 
 // Acquire is [Cache.Get] that also takes a lease on the value. Release it when done.
@@ -178,6 +179,7 @@ func (t ticket) release() {
 func (h *hold) release() {
 	c, s := h.cache, h.shard
 	var owed notice
+	var shared ticket
 	s.mu.Lock()
 	h.leases--
 	if h.leases == 0 {
@@ -185,8 +187,10 @@ func (h *hold) release() {
 			holds.remove(h.entry)
 		}
 		owed, h.owed, h.entry = h.owed, owed, nil
+		shared = h.shared
 	}
 	s.mu.Unlock()
+	shared.release()
 	if owed.entry != nil {
 		c.lazy.heldObjects.Add(-1)
 		c.lazy.heldBytes.Add(-c.layout.Cost(owed.entry))
@@ -214,10 +218,15 @@ func (h *hold) leaveToLeases(n notice) bool {
 	return h.cache.leaveToLeases(h, n)
 }
 
-// attach makes h the hold on a stored entry. The lock is held.
+// attach makes h a hold on a stored entry. That has one already if a loader returned a value that is leased. The lock is held.
 func (h *hold) attach(e *entry.Entry) {
+	holds := &h.cache.leases.holds[h.shard.index]
+	if first := holds.byKey[e]; first != nil {
+		h.shared = first.newTicket()
+		return
+	}
 	h.entry = e
-	h.cache.leases.holds[h.shard.index].put(e, h)
+	holds.put(e, h)
 }
 
 // takeHold removes and returns the hold on e, which has left the dict, or nil if it has no leases. The lock is held.

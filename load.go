@@ -124,6 +124,7 @@ type request struct {
 	enclosing *loading.Call // the load whose loader is the caller, if any
 	onCaller  bool          // its load runs on the caller's goroutine
 	load      *load         // its own, made for its first flight
+	left      bool          // its context ended before its own load did
 }
 
 // An answer is what a loading call returns.
@@ -322,16 +323,12 @@ func (c *core) join(ctx context.Context, w *waiter, r *request, now int64, ended
 	f := c.validFlight(s, w.holder)
 	switch {
 	case f != nil && f.load != nil && f.load.call.Join():
-		f.load.shared = true
-	case r.force:
-		f, w.own = c.startFlight(s, r.load, w.holder, w.old, f), true
-	case f != nil && f.failure != nil && now < f.failure.retryAt:
-		w.answer.err = f.err
-		return
-	case w.old != nil && retryIsDelayed(w.old, now):
-		w.answer.err = errRetryDelayed
-		return
+		f.load.shared.Store(true)
 	default:
+		if err := delayError(f, w.old, now, cfg); err != nil && !r.force {
+			w.answer.err = err
+			return
+		}
 		f, w.own = c.startFlight(s, r.load, w.holder, w.old, f), true
 	}
 	w.flight = f
@@ -349,8 +346,12 @@ func (c *core) join(ctx context.Context, w *waiter, r *request, now int64, ended
 // runOwn starts r's load, and waits for it as long as ctx allows. It returns the load, or nil if that has no flight.
 func (c *core) runOwn(ctx context.Context, r *request) *load {
 	l := r.load
-	r.load = nil
-	if l == nil || l.count == 0 {
+	r.load, r.left = nil, false
+	if l == nil {
+		return nil
+	}
+	if l.count == 0 {
+		l.recycle()
 		return nil
 	}
 	call := l.call
@@ -358,8 +359,9 @@ func (c *core) runOwn(ctx context.Context, r *request) *load {
 	defer r.enclosing.EndWait(call)
 	call.Start(r.onCaller)
 	for f := &l.first; f != nil && !r.onCaller; f = f.sibling.Load() {
-		if !f.await(ctx) {
-			c.leave(l)
+		if !f.await(ctx, r) {
+			r.left = true
+			call.Leave()
 			break
 		}
 	}
@@ -367,7 +369,8 @@ func (c *core) runOwn(ctx context.Context, r *request) *load {
 }
 
 // await reports whether f ended before ctx did.
-func (f *flight) await(ctx context.Context) bool {
+func (f *flight) await(ctx context.Context, r *request) bool {
+	f.load.call.Prioritize(r.enclosing)
 	select {
 	case <-f.done:
 		return true
@@ -377,17 +380,17 @@ func (f *flight) await(ctx context.Context) bool {
 }
 
 // awaitOther waits for a flight of another caller's load.
-func (c *core) awaitOther(ctx context.Context, f *flight, r *request) error {
+func (f *flight) awaitOther(ctx context.Context, r *request) error {
 	if f.state.Load() != pending {
 		return nil
 	}
 	if !r.enclosing.BeginWait(f.load.call) {
-		c.leave(f.load)
+		f.load.call.Leave()
 		return ErrLoadCycle
 	}
 	defer r.enclosing.EndWait(f.load.call)
-	if !f.await(ctx) {
-		c.leave(f.load)
+	if !f.await(ctx, r) {
+		f.load.call.Leave()
 		return ctx.Err()
 	}
 	return nil
@@ -400,21 +403,21 @@ func (c *core) collect(ctx context.Context, w *waiter, r *request, opts []SetOpt
 	if a.entry != nil {
 		return c.answerWith(a.entry, r)
 	}
-	if f != nil && !w.own {
-		a.err = c.awaitOther(ctx, f, r)
+	switch {
+	case f == nil:
+	case !w.own:
+		a.err = f.awaitOther(ctx, r)
+	case r.left:
+		a.err = ctx.Err() // and not the error with which its leaving made the load end
 	}
-	if f != nil && a.err == nil {
-		switch state := f.state.Load(); {
-		case state == completed || w.own && r.onCaller:
-			a.err = f.err
-			if a.err == nil && r.lease && f.unheld || !w.own && c.tagLog.Deleted(f.tags, f.load.since, w.joined) {
-				a.ticket.release()
-				return answer{}, false
-			}
-		case state == timedOut:
-			a.err = errLoadTimeout
-		default:
-			a.err = ctx.Err()
+	if a.err == nil && f.state.Load() == timedOut && (!w.own || !r.onCaller) {
+		a.err = errLoadTimeout
+	}
+	if a.err == nil {
+		a.err = f.err
+		if a.err == nil && r.lease && f.unheld || !w.own && c.tagLog.Deleted(f.tags, f.load.since, w.joined) {
+			a.ticket.release()
+			return answer{}, false
 		}
 	}
 	if a.err == nil {
@@ -422,18 +425,18 @@ func (c *core) collect(ctx context.Context, w *waiter, r *request, opts []SetOpt
 		return a, true
 	}
 	a.ticket.release()
-	return c.answerFailure(w, a.err, r, opts)
+	return c.answerFailure(ctx, w, a.err, r, opts)
 }
 
 // answerFailure returns the answer of a waiter that got no value: the old one if it may fall back on that, or else err.
-func (c *core) answerFailure(w *waiter, err error, r *request, opts []SetOption) (answer, bool) {
+func (c *core) answerFailure(ctx context.Context, w *waiter, err error, r *request, opts []SetOption) (answer, bool) {
 	if crash, ok := err.(*loaderCrash); ok { //nolint:errorlint // it is never wrapped
 		if w.own && crash.Value != nil {
 			panic(crash.Value)
 		}
 		err = crash.PanicError
 	}
-	if w.old != nil && !r.force && !errors.Is(err, ErrNotFound) && !errors.Is(err, context.Canceled) {
+	if w.old != nil && !r.force && !errors.Is(err, ErrNotFound) && !errors.Is(ctx.Err(), context.Canceled) {
 		if a, ok := c.fallBack(w.old, err, r, opts); ok {
 			return a, true
 		}

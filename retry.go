@@ -4,11 +4,13 @@ package ember
 //
 // A key that has a stale value keeps the delay in its entry, at no cost. For a key that has none, the
 // failure is registered in the shard in place of the flight, so that whatever ends a flight ends the
-// delay too. Such failures count against the budget. They may use all the free room, but displace
-// values only up to a small share, so that an outage does not evict what can still be served.
+// delay too. Such failures count against the budget. They use free room and never evict, so an outage
+// costs no value that can still be served. Writes keep a small share of the budget free for them, and
+// take back what they use beyond it.
 
 import (
 	"container/list"
+	"context"
 	"errors"
 	"math"
 	"sync"
@@ -85,6 +87,20 @@ func retryIsDelayed(e *entry.Entry, now int64) bool {
 	return e.Has(entry.HasRefresh) && e.NextAttempt().Failures() > 0 && now < e.NextAttempt().Due()
 }
 
+// delayError returns what a caller gets in place of a new load, or nil if no retry delay holds. f is what
+// is registered for the key and cannot be joined, and old is its live entry. Either may be nil.
+func delayError(f *flight, old *entry.Entry, now int64, cfg *config) error {
+	switch {
+	case f != nil && f.failure != nil && now < f.failure.retryAt:
+		return f.err
+	case old != nil && retryIsDelayed(old, now):
+		return errRetryDelayed
+	case f != nil && f.load != nil && f.load.call.TimedOutWithin(cfg.retryDelay):
+		return errLoadTimeout // callers of a busy key come before the timer that records this
+	}
+	return nil
+}
+
 // afterDelays returns the reading that is some multiple of the first delay from now.
 func afterDelays(now int64, multiple float64, cfg *config) int64 {
 	return clock.Add(now, time.Duration(min(float64(cfg.retryDelay)*multiple, math.MaxInt64/2)))
@@ -96,27 +112,36 @@ func (c *core) retryAt(now int64, earlierFailures int, cfg *config) int64 {
 }
 
 // endFailed ends the registration of a flight that failed with err, and starts its key's retry delay.
-func (c *core) endFailed(f *flight, err error, tags []string, notices *[]notice) {
+func (c *core) endFailed(f *flight, err error, tags []string) {
+	// A cancellation or a cycle says nothing about the source.
+	if c.config.Load().retryDelay != 0 && !f.load.call.Interrupted() && !errors.Is(err, context.Canceled) && !errors.Is(err, ErrLoadCycle) {
+		c.delayRetry(f, err, tags) // first, or a caller could start another load in between
+	}
+	c.endUnstored(f, false)
+}
+
+// delayRetry may be called twice for one failure, when the load times out and when its loader returns.
+func (c *core) delayRetry(f *flight, err error, tags []string) {
 	cfg := c.config.Load()
-	switch {
-	case cfg.retryDelay == 0 || f.load.call.Interrupted() || errors.Is(err, ErrLoadCycle): // those two say nothing about the source
-		c.endUnstored(f, false)
-	case f.old == nil:
-		c.rememberFailure(f, err, tags, notices)
-	default:
-		// The delay comes first, or a caller could start another load in between.
-		if f.old.Has(entry.HasRefresh) && f.state.Load() == pending {
-			now, next := c.clock.Now(), f.old.NextAttempt()
-			for !f.old.MoveAttempt(next, entry.NewAttempt(c.retryAt(now, next.Failures(), cfg), next.Failures()+1)) {
-				next = f.old.NextAttempt()
-			}
+	defer func() { // the caller's clock or error may panic, and f's waiters are still to be woken
+		if problem := recover(); problem != nil {
+			cfg.log().Error("ember: a retry delay could not start", "panic", problem)
 		}
-		c.endUnstored(f, false)
+	}()
+	switch {
+	case f.state.Load() != pending:
+	case f.old == nil:
+		c.rememberFailure(f, err, tags)
+	case f.old.Has(entry.HasRefresh):
+		next := entry.NewAttempt(c.retryAt(c.clock.Now(), f.failures, cfg), f.failures+1)
+		for !f.old.MoveAttempt(f.old.NextAttempt(), next) {
+			continue
+		}
 	}
 }
 
 // rememberFailure registers a failure in place of f, if f is still registered and there is room.
-func (c *core) rememberFailure(f *flight, err error, tags []string, notices *[]notice) {
+func (c *core) rememberFailure(f *flight, err error, tags []string) {
 	o := c.begin()
 	now := c.readClock(&o)
 	failed := &flight{
@@ -131,10 +156,8 @@ func (c *core) rememberFailure(f *flight, err error, tags []string, notices *[]n
 		c.forgetFailure(&o)
 	}
 	fits := c.budget.Reserve(need, &o.credit, c.budget.Wanted())
-	if !fits && need.Bytes <= c.budget.Limit().Bytes/failureShare {
-		v := c.takeEvictor(o.cfg)
-		fits = c.makeRoom(v, need, &o)
-		v.mu.Unlock()
+	for !fits && need.Bytes <= c.budget.Limit().Bytes/failureShare && c.forgetFailure(&o) {
+		fits = c.budget.Reserve(need, &o.credit, c.budget.Wanted())
 	}
 	s := c.dict.shardOf(f.holder.Hash())
 	s.mu.Lock()
@@ -147,7 +170,6 @@ func (c *core) rememberFailure(f *flight, err error, tags []string, notices *[]n
 		}
 	}
 	s.mu.Unlock()
-	*notices = o.takeNotices(*notices)
 	c.releaseCredit(&o)
 	c.ticker.Wake()
 }
@@ -158,6 +180,10 @@ func (c *core) failureCost(f *flight) int64 {
 	bytes := mapSlot + c.layout.Cost(f.holder) + c.sizeOfKey(f.holder).Bytes
 	for _, size := range []uintptr{unsafe.Sizeof(flight{}), unsafe.Sizeof(failure{}), unsafe.Sizeof(list.Element{})} {
 		bytes += sizeof.Alloc(size, true)
+	}
+	var crash *PanicError
+	if errors.As(f.err, &crash) {
+		bytes += int64(cap(crash.Stack))
 	}
 	tagBytes, _ := sizeof.Of(f.inherited) // strings can always be measured
 	// An error may point to a request or a client that is in use, so it is judged by its text, which a wrapped one holds twice.
@@ -178,6 +204,15 @@ func (c *core) forgetFailure(o *operation) bool {
 		o.credit.Bytes += c.unregister(s, f)
 	}
 	return true
+}
+
+// unusedFailureShare returns how many more bytes failures may claim.
+func (c *core) unusedFailureShare() int64 {
+	limit := c.budget.Limit().Bytes
+	if limit == budget.Unlimited {
+		return 0
+	}
+	return max(limit/failureShare-c.loads.failures.bytes.Load(), 0)
 }
 
 // forgetExcessFailure is forgetFailure if failures take more than their share.

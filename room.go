@@ -27,7 +27,7 @@ func (c *core) reserve(w *write, e *entry.Entry, need budget.Room) bool {
 	// Whatever may read the clock comes first: should that panic, no credit is held.
 	if w.old != nil {
 		e.InitField(c.fieldAfterWrite(w.old, w.unobserved, o.cfg))
-		if need.Bytes <= 0 || c.budget.Reserve(need, &o.credit, c.budget.Wanted()) {
+		if need.Bytes <= 0 || c.budget.Reserve(need, &o.credit, c.bytesToLeave(o.cfg)) {
 			return true
 		}
 	} else {
@@ -35,7 +35,7 @@ func (c *core) reserve(w *write, e *entry.Entry, need budget.Room) bool {
 	}
 	if w.freeRoomOnly {
 		e.InitField(w.field)
-		return c.budget.Reserve(need, &o.credit, c.budget.Wanted())
+		return c.budget.Reserve(need, &o.credit, c.bytesToLeave(o.cfg))
 	}
 	c.readClockIfNeeded(o)
 	v := c.takeEvictor(o.cfg)
@@ -50,10 +50,19 @@ func (c *core) reserve(w *write, e *entry.Entry, need budget.Room) bool {
 	return fits
 }
 
+// bytesToLeave returns the free bytes that a write leaves alone while it can evict: those that are
+// being gathered for a table, and those that are kept for failed loads.
+func (c *core) bytesToLeave(cfg *config) int64 {
+	if cfg.retryDelay == 0 {
+		return c.budget.Wanted()
+	}
+	return c.budget.Wanted() + c.unusedFailureShare()
+}
+
 // makeRoom evicts until o has credit for need, and reports false if it ran out of victims.
-// It leaves alone the room that is being gathered for a table, and gathers a little more.
+// It takes none of bytesToLeave, and gathers a little more toward them.
 func (c *core) makeRoom(v *evictor, need budget.Room, o *operation) bool {
-	for victims := 1; !c.budget.Reserve(need, &o.credit, c.budget.Wanted()); victims++ {
+	for victims := 1; !c.budget.Reserve(need, &o.credit, c.bytesToLeave(o.cfg)); victims++ {
 		if !(o.credit.Entries >= need.Entries && c.forgetExcessFailure(o)) && !c.evictOne(v, o) {
 			return false
 		}
@@ -64,7 +73,7 @@ func (c *core) makeRoom(v *evictor, need budget.Room, o *operation) bool {
 			c.shareEvictor(v, o.cfg)
 		}
 	}
-	if wanted := c.budget.Wanted(); wanted != 0 {
+	if wanted := c.bytesToLeave(o.cfg); wanted != 0 {
 		c.gatherRoom(v, need, wanted, o)
 	}
 	return true
@@ -78,7 +87,7 @@ func (c *core) gatherRoom(v *evictor, need budget.Room, wanted int64, o *operati
 			c.ticker.Wake() // it starts the resize if no write to that shard does, and ends the gathering
 			return
 		}
-		if spare >= max(need.Bytes, 0)+gatherStep || !c.evictOne(v, o) {
+		if spare >= max(need.Bytes, 0)+gatherStep || !c.forgetExcessFailure(o) && !c.evictOne(v, o) {
 			return
 		}
 		if victims%victimsPerTurn == 0 {

@@ -158,7 +158,7 @@ func (c *core) addShard(s *shard, stats *Stats) {
 	stats.Evicted += s.evicted
 	stats.Expired += s.expired
 	if loads := c.loads.byShard[s.index]; loads != nil {
-		stats.Loads += loads.started
+		stats.Loads += loads.started.Load()
 		stats.LoadTime += time.Duration(loads.time.Load())
 	}
 	if t := c.dict.tableOf(s); t != nil && t.Next() != nil {

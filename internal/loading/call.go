@@ -15,6 +15,7 @@ import (
 	"time"
 
 	"github.com/ember/ember/internal/clock"
+	"github.com/ember/ember/internal/stackmark"
 )
 
 // MaxAbandoned is the most calls of a Group that go on with nobody waiting for them.
@@ -26,6 +27,8 @@ type Job interface {
 	Run()
 	// TimeOut is called at most once, if the Call's time ends before it finishes and anyone has had to wait for it.
 	TimeOut()
+	// Drop is called in place of Run, if the Call is still waiting for its turn when its last waiter leaves or its Group is closed.
+	Drop()
 }
 
 // A Group is the calls of one cache. Call Init before any other method.
@@ -39,13 +42,16 @@ type Group struct {
 // Init prepares g.
 func (g *Group) Init() {
 	g.closing, g.close = context.WithCancel(context.Background())
+	g.slots.mark = stackmark.New()
 	g.closing.Done() // makes the channel here, and not in whichever synctest bubble first loads
 }
 
-// Close cancels the context of every call, now and later.
+// Close cancels the context of every call, now and later, and drops those that wait for their turn.
 func (g *Group) Close() {
 	g.close()
-	g.SetLimit(0)
+	for _, c := range g.slots.close() {
+		c.drop()
+	}
 }
 
 // A Call is a context with its parent's values and a deadline of its own, which is not cancelled
@@ -128,6 +134,12 @@ func (c *Call) Usable() bool {
 
 func (c *Call) usable() bool { return c.state&cancelled == 0 && c.elapsed() < c.timeout }
 
+// TimedOutWithin reports whether c's time has ended, less than d ago.
+func (c *Call) TimedOutWithin(d time.Duration) bool {
+	over := c.Elapsed() - c.timeout
+	return over >= 0 && over < d
+}
+
 // Join adds a waiter, if c is Usable.
 func (c *Call) Join() bool {
 	c.mu.Lock()
@@ -150,9 +162,8 @@ func (c *Call) unabandon() {
 	}
 }
 
-// Leave removes a waiter. If that was the last, c is abandoned or else cancelled. It reports
-// whether c was still waiting for its turn, in which case its job never runs.
-func (c *Call) Leave() (dropped bool) {
+// Leave removes a waiter. If that was the last, c is abandoned, or else cancelled, or dropped if it has not had its turn.
+func (c *Call) Leave() {
 	c.mu.Lock()
 	c.waiters--
 	queued := c.start.IsZero()
@@ -165,7 +176,16 @@ func (c *Call) Leave() (dropped bool) {
 	}
 	giveUp := queued && c.waiters == 0
 	c.mu.Unlock()
-	return giveUp && c.group.dequeue(c)
+	if giveUp && c.group.dequeue(c) {
+		c.drop()
+	}
+}
+
+// drop is called by whoever took c out of the queue.
+func (c *Call) drop() {
+	job := c.job
+	c.Finish()
+	job.Drop()
 }
 
 // Waited reports whether anyone waits for c now.

@@ -5,18 +5,24 @@ package loading
 // A loader gives up its slot while it waits for another call, which may need that very slot. Such
 // nested calls, and loaders that want their slot back, go to the front of the queue, so that what
 // has begun is finished first.
+//
+// A loader that does not pass its context on cannot be identified, and so keeps its slot. A mark on
+// its stack shows that it has one, and the call that it waits for borrows that.
 
 import (
 	"container/list"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/ember/ember/internal/clock"
+	"github.com/ember/ember/internal/stackmark"
 )
 
 type slots struct {
 	limited atomic.Bool
+	mark    stackmark.Mark // on the stack of every call that started under a limit
 
 	mu    sync.Mutex // guards the rest, and every slot
 	limit int        // 0 for none
@@ -27,6 +33,7 @@ type slots struct {
 // A slot is a call's standing under the limit.
 type slot struct {
 	held     bool
+	borrowed bool // it runs in the place of a loader that waits for it; fixed once it runs
 	finished bool
 	waits    int           // calls that its loader is waiting for
 	queued   *list.Element // nil if it is not in the queue
@@ -38,6 +45,10 @@ func (g *Group) SetLimit(limit int) {
 	s := &g.slots
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	s.setLimit(limit)
+}
+
+func (s *slots) setLimit(limit int) {
 	s.limit = limit
 	s.limited.Store(limit > 0)
 	s.grant()
@@ -66,15 +77,45 @@ func (s *slots) grant() {
 		c.slot.held = true
 		if c.slot.granted != nil {
 			close(c.slot.granted)
-			continue
+		} else {
+			s.run(c)
 		}
-		c.mu.Lock()
-		c.start = time.Now()
-		job := c.job
-		c.mu.Unlock()
-		dispatch(c, job, clock.Simulated(c.start))
 	}
 }
+
+func (s *slots) run(c *Call) {
+	c.mu.Lock()
+	c.start = time.Now()
+	job := c.job
+	c.mu.Unlock()
+	dispatch(c, markedJob{job, s.mark}, clock.Simulated(c.start))
+}
+
+type markedJob struct {
+	Job
+	mark stackmark.Mark
+}
+
+func (j markedJob) Run() { stackmark.Call(j.mark, j.Job.Run) }
+
+// close lifts the limit, and returns the calls that had not had their turn.
+func (s *slots) close() (dropped []*Call) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for e := s.queue.Front(); e != nil; e = e.Next() {
+		if c := e.Value.(*Call); c.slot.awaitsTurn() {
+			dropped = append(dropped, c)
+		}
+	}
+	for _, c := range dropped {
+		s.unqueue(c.slot)
+	}
+	s.setLimit(0)
+	return dropped
+}
+
+// awaitsTurn reports whether the call is queued and has not run yet. of may be nil.
+func (of *slot) awaitsTurn() bool { return of != nil && of.queued != nil && of.granted == nil }
 
 func (s *slots) unqueue(of *slot) (was bool) {
 	if of.queued == nil {
@@ -118,7 +159,29 @@ func (g *Group) dequeue(c *Call) bool {
 	s := &g.slots
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return c.slot != nil && c.slot.granted == nil && s.unqueue(c.slot)
+	return c.slot.awaitsTurn() && s.unqueue(c.slot)
+}
+
+// Prioritize is called by a goroutine that is about to wait for c, with the Enclosing call of its
+// context. If that goroutine runs a loader, c goes first, or at once if the loader has kept its slot.
+func (c *Call) Prioritize(enclosing *Call) {
+	s := &c.group.slots
+	if !s.limited.Load() || c.Elapsed() > 0 {
+		return
+	}
+	gaveUpSlot := enclosing != nil && enclosing.group == c.group && enclosing.slot != nil && !enclosing.slot.borrowed
+	borrows := !gaveUpSlot && slices.Contains(stackmark.Marks(), s.mark)
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	switch {
+	case !c.slot.awaitsTurn():
+	case borrows:
+		s.unqueue(c.slot)
+		c.slot.borrowed = true
+		s.run(c)
+	case enclosing != nil:
+		s.queue.MoveToFront(c.slot.queued)
+	}
 }
 
 func (g *Group) release(c *Call) {
@@ -149,7 +212,7 @@ func (c *Call) resume() {
 	s, granted := &c.group.slots, make(chan struct{})
 	s.mu.Lock()
 	c.slot.waits--
-	if c.slot.waits > 0 || c.slot.finished {
+	if c.slot.waits > 0 || c.slot.finished || c.slot.borrowed {
 		s.mu.Unlock()
 		return
 	}
