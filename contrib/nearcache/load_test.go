@@ -213,7 +213,9 @@ func TestGetOrLoadMany(t *testing.T) {
 	assert.ErrorContains(t, errorOf(c.GetOrLoadMany(ctx, []string{"k"}, nil)), "nil")
 
 	s.Kill()
-	assert.Len(t, must(c.GetOrLoadMany(ctx, numbered(3), loadedMany("v"))), 3)
+	for _, value := range []string{"first", "second"} {
+		assert.Equal(t, map[string]string{"k": value}, must(c.GetOrLoadMany(ctx, []string{"k"}, loadedMany(value))), "nothing is kept")
+	}
 }
 
 func TestACancelledCallerDoesNotEndTheLoad(t *testing.T) {

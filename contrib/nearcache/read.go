@@ -21,6 +21,8 @@ type localCopy[V any] struct {
 	lease    *lease
 }
 
+func (held *localCopy[V]) usableAt(t instant) bool { return t < held.deadline && held.lease.liveAt(t) }
+
 // An answer is what a read found out about one key. Its lease is nil unless it came from the tracked server.
 type answer[V any] struct {
 	localCopy[V]
@@ -88,9 +90,9 @@ func (c *Cache[K, V]) hit(key K) (V, bool) {
 	if !ok {
 		return held.value, false
 	}
-	t := now()
+	usable := held.usableAt(soon()) || held.usableAt(now())
 	// A heartbeat since the look-up would vouch for a copy that may have been invalidated in between.
-	return held.value, t < held.deadline && held.lease.liveAt(t) && beats == c.tracker.beats.Load()
+	return held.value, usable && beats == c.tracker.beats.Load()
 }
 
 // hits returns the local copies of keys, and each of the other keys once.
@@ -188,9 +190,13 @@ func (c *Cache[K, V]) readOrJoin(ctx context.Context, lookups []*lookup[K, V], b
 
 // keep makes a local copy from r, unless a change has overtaken it.
 func (c *Cache[K, V]) keep(key K, r *sharedRead[V]) error {
-	_, err := c.local.GetOrLoadResult(context.Background(), key, func(context.Context, K) (ember.Result[localCopy[V]], error) {
-		return ember.Result[localCopy[V]]{Value: r.localCopy, Tags: r.tags, NoStore: !c.reads.isCurrent(key, r)}, nil
-	})
+	// Unlike GetOrLoad, Refresh does not count a second miss for the read.
+	_, err := c.local.Refresh(context.Background(), key, func(context.Context, K) (localCopy[V], error) {
+		if !c.reads.isCurrent(key, r) {
+			return localCopy[V]{}, ember.ErrNotFound
+		}
+		return r.localCopy, nil
+	}, ember.Tags(r.tags...))
 	return err
 }
 

@@ -122,6 +122,7 @@ func TestNoLocalOptionKeepsAChangeFromBeingSeen(t *testing.T) {
 	ctx, client := t.Context(), redistest.Start(t).Client(t)
 	c := open(t, client, textConfig{MaxStaleness: time.Hour, LocalOptions: []ember.Option{
 		ember.WithStats(), ember.WithNegativeTTL(time.Hour), ember.WithRefreshAfter(time.Nanosecond),
+		ember.WithMaxStale(time.Hour), ember.WithRetryDelay(time.Hour), ember.WithMaxLoads(1),
 		ember.WithPassiveExpiry(true), ember.WithPolicy(ember.NoEviction), ember.WithMaxEntries(1),
 	}})
 	assert.Equal(t, absent, get(c, "k"))

@@ -45,7 +45,7 @@ func TestOptionsMeanWhatTheyDoInEmber(t *testing.T) {
 	keepTTL, noTTL := option{ember.KeepTTL(), nearcache.KeepTTL()}, option{ember.NoTTL(), nearcache.NoTTL()}
 	future, past := time.Now().Add(4*time.Hour), time.Now().Add(-time.Hour)
 	optionSets := [][]option{
-		nil, {{}}, {ttl(2 * time.Hour)}, {ttl(0)}, {ttl(-1)}, {noTTL}, {keepTTL}, {at(future)}, {at(past)},
+		nil, {{}}, {ttl(2 * time.Hour)}, {ttl(0)}, {ttl(-1)}, {noTTL}, {keepTTL}, {at(future)}, {at(past)}, {at(time.Time{})},
 		{ttl(2 * time.Hour), ttl(3 * time.Hour)}, {ttl(time.Hour), noTTL}, {noTTL, ttl(time.Hour)}, {keepTTL, at(future)},
 		{tags()}, {tags("a"), tags("b", "a")}, {keepTTL, tags("a")},
 	}

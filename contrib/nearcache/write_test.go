@@ -129,7 +129,6 @@ func TestDeadlinesAndTagsOfWrites(t *testing.T) {
 	sees(t, c, "k", absent)
 
 	assert.ErrorIs(t, c.Set(ctx, "k", "", nearcache.TTL(0)), ember.ErrInvalidTTL)
-	assert.ErrorIs(t, c.Set(ctx, "k", "", nearcache.ExpireAt(time.Time{})), ember.ErrInvalidTTL)
 }
 
 func TestALostReplyDoesNotRepeatAWrite(t *testing.T) {
