@@ -247,9 +247,9 @@ func (c *Cache[K, V]) parse(items []any, sent instant) (a answer[V]) {
 	return a
 }
 
-// texts converts a script's array of strings.
+// texts converts a script's array of strings, or its false for none.
 func texts(array any) []string {
-	items := array.([]any)
+	items, _ := array.([]any)
 	converted := make([]string, len(items))
 	for i, item := range items {
 		converted[i] = item.(string)

@@ -6,11 +6,12 @@
 local probe = redis.pcall('DEL', KEYS[1])
 if type(probe) == 'table' and not probe.err:find('MISCONF') then return probe end
 
-local noTags = {}
+-- An empty table would cost more to make and send than the rest of a key's reply.
+local noTags = false
 
 -- This is lookup in fewer calls, since they are most of a read's time.
 local function readHash(k)
-  local fields, tags, value, stored = redis.pcall('HGETALL', k), {}, nil, nil
+  local fields, tags, value, stored = redis.pcall('HGETALL', k), noTags, nil, nil
   if fields.err and not fields.err:find('WRONGTYPE') then error(fields) end
   for i = 1, #fields, 2 do
     local name = fields[i]
@@ -19,10 +20,11 @@ local function readHash(k)
     elseif name == 'type' then
       stored = fields[i + 1]
     elseif name:sub(1, 1) == '#' then
+      tags = tags or {}
       tags[#tags + 1] = name:sub(2)
     end
   end
-  if not value or not isListed(k, tags) then return -2, '', noTags end
+  if not value or tags and not isListed(k, tags) then return -2, '', noTags end
   if isOtherType(stored) then return -3, '', noTags end
   return redis.call('PTTL', k), value, tags
 end
