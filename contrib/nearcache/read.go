@@ -65,13 +65,14 @@ func (c *Cache[K, V]) Get(ctx context.Context, key K) (value V, found bool, err 
 // trip to each node, and not as of one moment. With an error it also returns the values that it did get.
 func (c *Cache[K, V]) GetMany(ctx context.Context, keys []K) (map[K]V, error) {
 	values, missing := c.hits(keys)
-	lookups := make([]*lookup[K, V], len(missing))
+	lookups, room := make([]*lookup[K, V], len(missing)), make([]lookup[K, V], len(missing))
 	for i, key := range missing {
 		at, err := c.locate(ctx, key)
 		if err != nil {
 			return values, err
 		}
-		lookups[i] = &lookup[K, V]{key: key, place: at}
+		room[i] = lookup[K, V]{key: key, place: at}
+		lookups[i] = &room[i]
 	}
 	c.fetch(ctx, lookups)
 	var firstErr error

@@ -10,9 +10,12 @@ if type(probe) == 'table' and not probe.err:find('MISCONF') then return probe en
 local noTags = false
 
 -- This is lookup in fewer calls, since they are most of a read's time.
-local function readHash(k)
+local function readOne(k)
   local fields, tags, value, stored = redis.pcall('HGETALL', k), noTags, nil, nil
-  if fields.err and not fields.err:find('WRONGTYPE') then error(fields) end
+  if fields.err then
+    if not fields.err:find('WRONGTYPE') then error(fields) end
+    if kind(k) == 'string' then return redis.call('PTTL', k), redis.call('GET', k), noTags end
+  end
   for i = 1, #fields, 2 do
     local name = fields[i]
     if name == 'v' then
@@ -29,13 +32,15 @@ local function readHash(k)
   return redis.call('PTTL', k), value, tags
 end
 
+-- Most values without a mark are strings, and those with one are all hashes.
+local strings = mark == '' and redis.call('MGET', unpack(KEYS, 2)) or {}
 local reply = {tracked and 1 or 0}
-for i, value in ipairs(redis.call('MGET', unpack(KEYS, 2))) do
-  local k, at = KEYS[i + 1], 3 * i - 1
+for i = 1, #KEYS - 1 do
+  local k, value, at = KEYS[i + 1], strings[i], 3 * i - 1
   if value then
     reply[at], reply[at + 1], reply[at + 2] = redis.call('PTTL', k), value, noTags
   else
-    reply[at], reply[at + 1], reply[at + 2] = readHash(k)
+    reply[at], reply[at + 1], reply[at + 2] = readOne(k)
   end
 end
 return reply
