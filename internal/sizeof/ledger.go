@@ -4,10 +4,7 @@ package sizeof
 // an entry in the cache, or another parent that has a holder. Meanwhile the parent's members are in
 // an index, which keeps them alive, so an address there always means the same object.
 //
-// A large parent that new writes still bring after the cache's entries have been replaced once, or
-// that could never fit, is evidently kept by the program, as a schema is. Evicting would not free
-// it, so it is exempt from the budget. The program may drop it later, so only one parent of a type
-// is exempt at a time.
+// Some parents are exempt from the charge (exempt.go).
 //
 // The mutex is a leaf: it may be taken under any other lock. A call takes constant time, except
 // that a parent's first holder and its last take time in proportion to its members.
@@ -23,8 +20,6 @@ import (
 const (
 	// indexSlotBytes is a slot of the index, at a map's usual load.
 	indexSlotBytes = 5 * wordSize
-	// minExemptShare is the part of the budget below which a parent is just charged.
-	minExemptShare = 64
 	// minShrunkIndex is the size from which an index that has mostly emptied is rebuilt.
 	minShrunkIndex = 64
 )
@@ -32,7 +27,7 @@ const (
 // Shares is what an entry holds together with others: a parent, or a list of them.
 // Once it has been attached, its Ledger's mutex guards it.
 type Shares struct {
-	bytes   int64 // with this record's own
+	bytes   int64 // of the bookkeeping
 	holds   []*Shares
 	graph   *graph // nil for a list
 	holders int
@@ -47,8 +42,8 @@ type graph struct {
 	origin  origin // of the write that measured it
 	shared  bool   // an unrelated write has reached it
 	exempt  bool
-
-	arrivals int // holders so far
+	bytes   int64  // of the members
+	since   uint64 // the Ledger's count of attachments when it was last charged, or 0
 }
 
 func allocOf[T any]() int64 { return Alloc(reflect.TypeFor[T]().Size(), true) }
@@ -61,8 +56,8 @@ func newShares(holds []*Shares) *Shares {
 
 func newParent(bytes int64, holds []*Shares, g graph) *Shares {
 	s := newShares(holds)
-	s.graph = &g
-	s.bytes += bytes + allocOf[graph]() + int64(len(g.members))*indexSlotBytes + int64(cap(g.members))*2*wordSize
+	s.graph, g.bytes = &g, bytes
+	s.bytes += allocOf[graph]() + int64(len(g.members))*indexSlotBytes + int64(cap(g.members))*2*wordSize
 	return s
 }
 
@@ -74,7 +69,9 @@ type Ledger struct {
 	mu        sync.Mutex // guards what follows
 	index     map[address]member
 	peak      int // of len(index)
-	exempt    map[*plan]*Shares
+	exempt    exemptions
+	entries   uint64 // that are attached now
+	attached  uint64 // so far
 	writeOffs uint64
 	sums      uint64
 }
@@ -143,8 +140,10 @@ func (l *Ledger) attachSlow(s *Shares, budget, credit int64) (change int64, ok b
 		l.used.Store(true)
 	}
 	before := l.bytes.Load()
+	l.entries++
+	l.attached++
+	l.charge(s, budget)
 	l.addHolder(s, budget)
-	l.charge(s)
 	return l.bytes.Load() - before, true
 }
 
@@ -160,6 +159,7 @@ func (l *Ledger) detachSlow(s *Shares) (freed int64) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	before := l.bytes.Load()
+	l.entries--
 	l.removeHolder(s)
 	return before - l.bytes.Load()
 }
@@ -170,7 +170,7 @@ func (l *Ledger) WriteOff() (freed int64) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.writeOffs++
-	l.index, l.peak, l.exempt = nil, 0, nil
+	l.index, l.peak, l.exempt = nil, 0, exemptions{}
 	return l.bytes.Swap(0)
 }
 
@@ -188,7 +188,7 @@ func (l *Ledger) cost(s *Shares, budget int64) int64 {
 		s.summed = l.sums
 		l.merge(s)
 		if g := s.graph; g != nil {
-			if g.exempt = oversizedLeft > 0 && s.bytes > budget-budget/8 && l.mayExempt(s); g.exempt {
+			if g.exempt = oversizedLeft > 0 && s.cannotFit(budget) && l.exempt.allow(g, budget); g.exempt {
 				oversizedLeft--
 			}
 		}
@@ -203,7 +203,7 @@ func (l *Ledger) cost(s *Shares, budget int64) int64 {
 
 // merge turns a new parent into a list of the one that a concurrent write has made for the same object.
 func (l *Ledger) merge(s *Shares) {
-	if g := s.graph; g != nil && g.arrivals == 0 {
+	if g := s.graph; g != nil && g.since == 0 {
 		if first := l.find(g.members[0], g.origin); first != nil {
 			list := newShares([]*Shares{first})
 			s.bytes, s.holds, s.graph = list.bytes, list.holds, nil
@@ -213,51 +213,40 @@ func (l *Ledger) merge(s *Shares) {
 
 // due returns what s counts for while it is charged.
 func (s *Shares) due() int64 {
-	if s.graph != nil && s.graph.exempt {
-		return 0
+	if s.graph == nil || s.graph.exempt {
+		return s.bytes
 	}
-	return s.bytes
+	return s.bytes + s.graph.bytes
 }
 
-func (l *Ledger) mayExempt(s *Shares) bool { return s.graph.shared && l.exempt[s.graph.plan] == nil }
-
-func (l *Ledger) listExempt(s *Shares) {
-	if l.exempt == nil {
-		l.exempt = map[*plan]*Shares{}
-	}
-	s.graph.exempt, l.exempt[s.graph.plan] = true, s
-}
-
+// addHolder requires s to be charged.
 func (l *Ledger) addHolder(s *Shares, budget int64) {
 	if s.holders++; s.holders == 1 {
 		for _, held := range s.holds {
 			l.addHolder(held, budget)
 		}
 	}
-	if g := s.graph; g != nil {
-		g.arrivals++
-		outlasted := g.arrivals > 2*s.holders
-		if outlasted && !g.exempt && s.bytes >= budget/minExemptShare && l.isCharged(s) && l.mayExempt(s) {
-			l.bytes.Add(-s.bytes)
-			l.listExempt(s)
-		}
+	if g := s.graph; g != nil && !g.exempt && l.attached-g.since > turnovers*l.entries && l.exempt.allow(g, budget) {
+		g.exempt = true
+		l.exempt.add(g, budget)
+		l.bytes.Add(-g.bytes)
 	}
 }
 
-func (l *Ledger) charge(s *Shares) {
+func (l *Ledger) charge(s *Shares, budget int64) {
 	if l.isCharged(s) {
 		return
 	}
 	s.charged = l.writeOffs + 1
 	l.bytes.Add(s.due())
 	for _, held := range s.holds {
-		l.charge(held)
+		l.charge(held, budget)
 	}
 	if s.graph == nil {
 		return
 	}
-	if s.graph.exempt {
-		l.listExempt(s)
+	if s.graph.since = l.attached; s.graph.exempt {
+		l.exempt.add(s.graph, budget)
 	}
 	if l.index == nil {
 		l.index = map[address]member{}
@@ -288,7 +277,7 @@ func (l *Ledger) unlist(s *Shares) {
 		return
 	}
 	if s.graph.exempt {
-		delete(l.exempt, s.graph.plan)
+		l.exempt.remove(s.graph)
 	}
 	for _, o := range s.graph.members {
 		if l.index[o.at].parent == s {

@@ -64,7 +64,7 @@ func (w *walk) mapping(site site, p *plan, m address, depth int) {
 		w.descend(run{plan: p, start: addressOf(&onHeap), count: 1}, depth)
 		return
 	}
-	mark := w.visited.find(m.number(), anyMap)
+	mark := w.mark(m.number(), anyMap)
 	if w.revisits(mark, 1) {
 		return
 	}

@@ -37,7 +37,7 @@ func (w *walk) ask(size *Size) error {
 		}
 		sum := &size.Bytes
 		if q.owner != theEntry {
-			sum = &w.parents[q.owner-1].bytes
+			sum = &w.parents[q.owner-1].graph.bytes
 		}
 		*sum = min(*sum+min(stated, maxStated), maxStated)
 	}

@@ -2,7 +2,7 @@ package sizeof
 
 // A glance measures a value, or the one it points to, that refers only to strings, slices of
 // strings, and slices of and pointers to flat types. It gives the walk's answer without the walk's
-// marks. Each object sets one bit of a word instead, and if two meet, the glance gives up. It also
+// marks. Each object sets two bits of a word instead, and if both were set, the glance gives up. It also
 // gives up at anything that the tracker wants to see.
 type glance struct {
 	tracker   *tracker
@@ -40,19 +40,14 @@ func (g *glance) top(p *plan, a address) bool {
 }
 
 func (g *glance) fields(p *plan, a address) bool {
-	var small int64 // the sums stay in registers
-	objects := 0
 	for i := range p.steps {
 		s := &p.steps[i]
 		switch field := a.plus(s.offset); {
 		case s.kind == stepString:
-			if text := *as[string](field); len(text) >= minTracked {
-				if !g.array(s.site, stringData(text), uintptr(len(text)), false) {
-					return false
-				}
-			} else if !stringData(text).isConstant() {
-				small += int64(smallSizes[len(text)])
-				objects += min(len(text), 1)
+			if text := *as[string](field); len(text) < minTracked {
+				g.smallText(text)
+			} else if !g.array(s.site, stringData(text), uintptr(len(text)), false) {
+				return false
 			}
 		case s.kind >= stepAtomicValue:
 			return false
@@ -65,9 +60,14 @@ func (g *glance) fields(p *plan, a address) bool {
 			return false
 		}
 	}
-	g.bytes += small
-	g.objects += objects
 	return true
+}
+
+func (g *glance) smallText(text string) {
+	if !stringData(text).isConstant() {
+		g.bytes += int64(smallSizes[len(text)])
+		g.objects += min(len(text), 1)
+	}
 }
 
 func (g *glance) pointer(s *step, a address) bool {
@@ -77,7 +77,7 @@ func (g *glance) pointer(s *step, a address) bool {
 	}
 	g.bytes += p.alloc
 	g.objects++
-	return p.flat() && !p.mayServe() && g.first(a.number()) && (p.size < minParentBytes || g.unwatched(s.site, a))
+	return p.flat() && !p.mayServe() && g.first(a.number()) && (p.size < minTracked || g.unwatched(s.site, a))
 }
 
 func (g *glance) slice(s *step, slice *sliceHeader) bool {
@@ -93,7 +93,9 @@ func (g *glance) slice(s *step, slice *sliceHeader) bool {
 	}
 	for i := range slice.len {
 		text := *as[string](slice.data.plus(i * elem.size))
-		if !g.array(elem.steps[0].site, stringData(text), uintptr(len(text)), false) {
+		if len(text) < minTracked {
+			g.smallText(text)
+		} else if !g.array(elem.steps[0].site, stringData(text), uintptr(len(text)), false) {
 			return false
 		}
 	}
@@ -104,18 +106,15 @@ func (g *glance) array(site site, start address, size uintptr, hasPointers bool)
 	if start.isConstant() || size == 0 {
 		return true
 	}
-	if g.objects++; size < minTracked && !hasPointers {
-		g.bytes += int64(smallSizes[size])
-		return true
-	}
-	g.bytes += Alloc(size, hasPointers)
-	return g.first(start.number()+size) && (size < minParentBytes || site == noSite || g.unwatched(site, start.plus(size-1)))
+	g.objects++
+	g.bytes += packed(size, hasPointers)
+	return g.first(start.number()+size) && (size < minTracked || site == noSite || g.unwatched(site, start.plus(size-1)))
 }
 
 func (g *glance) first(addr uintptr) bool {
-	bit, before := uint64(1)<<(spread(addr)>>58), g.seen
-	g.seen |= bit
-	return before&bit == 0
+	hash, before := spread(addr), g.seen
+	g.seen |= 1<<(hash>>58) | 1<<(hash>>52&63)
+	return g.seen != before
 }
 
 // unwatched reports whether an object that could be shared is of no interest to the tracker.

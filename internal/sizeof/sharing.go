@@ -5,7 +5,10 @@ package sizeof
 // that parent. A walk that reaches an object at an eager site (tracker.go) measures it as a new
 // parent. Parents do not nest, but one may hold older ones, so that the holds have no cycle.
 
-import "slices"
+import (
+	"math/rand/v2"
+	"slices"
+)
 
 // minParentBytes is the least that is worth a parent's bookkeeping.
 const minParentBytes = 128
@@ -26,7 +29,7 @@ type role uint8
 
 const (
 	owned   role = iota // by the current owner
-	counted             // in a known parent
+	counted             // in a known parent, or too small and too widely shared to count
 	opening             // a new parent
 )
 
@@ -38,9 +41,8 @@ type sharing struct {
 	shareable uintptr // the address of the last object that could be shared
 
 	sampled      bool
-	samples      int
 	sampledSites [siteSlots / 64]uint64
-	sampledSlots [sampleSlots / 64]uint64
+	candidates   []address // for samples
 
 	owner   owner
 	parents []*Shares // nil for one that was too small to keep
@@ -59,12 +61,21 @@ type openParent struct {
 
 func (s *sharing) resetSharing() {
 	if s.sampled {
-		s.sampled, s.samples = false, 0
+		s.sampled, s.candidates = false, emptied(s.candidates)
 		clear(s.sampledSites[:])
-		clear(s.sampledSlots[:])
 	}
 	s.meter, s.tracker, s.origin.top = nil, nil, 0
 	s.parents, s.holds = emptied(s.parents), emptied(s.holds)
+}
+
+// mark returns the mark for addr and p. An open parent takes over what the entry has been charged
+// for, apart from its top, since other entries will hold the parent and not this one.
+func (w *walk) mark(addr uintptr, p *plan) *mark {
+	m := w.visited.find(addr, p)
+	if w.owner != theEntry && m.owner == theEntry && addr != w.origin.top {
+		m.extent, m.owner = 0, w.owner
+	}
+	return m
 }
 
 // revisits reports whether the walk has dealt with that much of m's object. If not, it has now.
@@ -112,11 +123,15 @@ func (w *walk) enterSlow(m *mark, site site, o object, p *plan, depth int) role 
 		w.members = append(w.members, o)
 		return owned
 	}
-	returned := t.returns(o.at, w.origin)
-	if returned {
+	found := t.recognize(o.at, w.origin)
+	returned := found == returning
+	switch {
+	case found == negligible:
+		return counted
+	case returned:
 		t.hit(site)
-	} else if w.sampled {
-		w.sample(site, o.at)
+	case w.sampled:
+		w.consider(site, o)
 	}
 	if !returned && !t.miss(site) {
 		return owned
@@ -141,11 +156,12 @@ func (w *walk) startTracking() bool {
 	return w.tracker != nil
 }
 
-// sample remembers the first object at each site. Those come outermost first, so an earlier one keeps its slot.
-func (w *walk) sample(site site, a address) {
-	if w.samples < samplesPerWalk && setBit(w.sampledSites[:], uint64(site%siteSlots)) && setBit(w.sampledSlots[:], sampleSlot(a)) {
-		w.samples++
-		w.tracker.remember(a, w.origin)
+// consider makes a candidate of the first object at each site, of each large one, and of a few others.
+func (w *walk) consider(site site, o object) {
+	const large, oneIn = 4096, 16
+	isFirst := setBit(w.sampledSites[:], uint64(site%siteSlots))
+	if (isFirst || o.size >= large || rand.IntN(oneIn) == 0) && len(w.candidates) < maxPooledLength {
+		w.candidates = append(w.candidates, o.at)
 	}
 }
 
@@ -176,6 +192,8 @@ func (w *walk) closeParent() {
 		clear(holds)
 		w.bytes, w.objects, w.holds = open.bytes, open.objects, append(w.holds[:open.holds], parent)
 		w.parents[w.owner-1] = parent
+	} else if open.returned && len(holds) == 0 {
+		w.tracker.returnedSmall(w.members[0].at)
 	}
 	w.owner, w.members = theEntry, emptied(w.members)
 }

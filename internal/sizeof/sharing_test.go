@@ -135,6 +135,24 @@ func TestParentsThatShareAPart(t *testing.T) {
 	assert.GreaterOrEqual(t, s.charged, int64(2*pageBytes), "the common part is still held")
 }
 
+func TestAParentIncludesWhatItsFirstEntryReachedFirst(t *testing.T) {
+	s, inner := newStore(t), newPage()
+	outer := &page{make([]byte, pageBytes), inner}
+	s.learn(func() any { return &row{Also: outer} })
+	s.set(0, &row{inner, outer})
+	s.set(1, &row{Also: outer})
+	s.remove(0)
+	s.assertPages(2)
+}
+
+func TestASmallObjectThatManyShareIsLeftOut(t *testing.T) {
+	m, shared := meterOf[pointsTo](), new(registry)
+	for i := range 4 * negligibleReturns {
+		measure(t, m, i, pointsTo{shared})
+	}
+	assert.Zero(t, measure(t, m, -1, pointsTo{shared}).Bytes)
+}
+
 func TestStoringAValueAgainIsNotSharing(t *testing.T) {
 	s, value := newStore(t), &row{From: newPage()}
 	for key := range 3 {
@@ -237,6 +255,20 @@ func TestOneParentOfATypeIsLeftToTheProgram(t *testing.T) {
 	assert.Greater(t, s.meter.Cost(measure[any](t, s.meter, 2, &row{From: newPage()}).Shares, s.budget), s.budget)
 }
 
+func TestSmallParentsAreLeftToTheProgramUpToAPartOfTheBudget(t *testing.T) {
+	s, parents := storeOfRows(t), []*page{newPage(), newPage(), newPage(), newPage()}
+	s.budget = exemptShare * (2*pageBytes + 1000)
+	for i := range 100 {
+		s.set(i%8, &row{From: parents[i%4]})
+	}
+	s.assertPages(2)
+	for key := range 8 {
+		s.remove(key)
+	}
+	assert.Zero(t, s.charged)
+	assert.Zero(t, s.meter.exempt.bytes)
+}
+
 func TestRandomSharingNeverUndercountsOrLeaks(t *testing.T) {
 	random := rand.New(rand.NewPCG(3, 4))
 	s, pages := storeOfRows(t), []*page{nil}
@@ -258,7 +290,7 @@ func TestRandomSharingNeverUndercountsOrLeaks(t *testing.T) {
 				}
 			}
 		}
-		require.GreaterOrEqual(t, s.charged, int64(1024*len(reached)), "step %d", step)
+		require.GreaterOrEqual(t, s.charged+s.meter.exempt.bytes, int64(1024*len(reached)), "step %d", step)
 	}
 	for key := range 30 {
 		s.remove(key)

@@ -3,7 +3,7 @@ package sizeof
 // The tracker finds the sites at which a cache's entries share objects. A site is a field, element
 // or map value of some type, through which a walk reaches objects.
 //
-// Now and then a walk is sampled: the tracker remembers the first object at each of its sites. Every
+// Now and then a walk is sampled: the tracker remembers some of its objects, from all its sites. Every
 // walk compares its objects with those, which costs a load each. An object that returns from an
 // unrelated write gives its site a score. While that is high, each object at the site becomes a
 // parent (sharing.go), so that even its first entry is not charged for it. While it is above zero,
@@ -13,6 +13,7 @@ package sizeof
 // few bytes, or delay the discovery. What is charged is decided by the Ledger, which is exact.
 
 import (
+	"math/rand/v2"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -26,7 +27,7 @@ const (
 	siteSlots      = 1024
 
 	sampleSlots    = 128
-	samplesPerWalk = 32
+	samplesPerWalk = 24
 	firstSampled   = 16 // walks at the start
 	// A walk that finds n bytes has the next ones sampled with a chance of (n + baseBytes) / sampleBytes.
 	sampleBytes = 1 << 20
@@ -36,6 +37,9 @@ const (
 	eagerScore = 4096
 	hitScore   = 64 // so a site stays eager while one object in 64 returns
 	maxScore   = eagerScore + 16*hitScore
+
+	// negligibleReturns is how often an object too small for a parent must return before it is left out.
+	negligibleReturns = 8
 
 	// distinctSignalling is how many objects in a row must differ before those of a site count as data.
 	distinctSignalling = 16
@@ -69,6 +73,7 @@ type tracker struct {
 type sample struct {
 	object weak.Pointer[byte] // tells the object from a later one at its address
 	origin origin
+	small  int // how often it has returned and proved too small for a parent
 }
 
 func newTracker() *tracker {
@@ -112,6 +117,18 @@ func (t *tracker) miss(s site) bool {
 	return t.score(s) > 0 && t.scores.Load()[s%siteSlots].Add(-1) > eagerScore
 }
 
+// sample remembers a choice of candidates. They come outermost first, and an outer one keeps its slot.
+func (t *tracker) sample(candidates []address, from origin) {
+	var taken [sampleSlots / 64]uint64
+	wanted := samplesPerWalk
+	for i, a := range candidates {
+		if rand.IntN(len(candidates)-i) < wanted && setBit(taken[:], sampleSlot(a)) {
+			t.remember(a, from)
+			wanted--
+		}
+	}
+}
+
 func (t *tracker) remember(a address, from origin) {
 	s := sample{origin: from}
 	if pinningTells {
@@ -122,23 +139,48 @@ func (t *tracker) remember(a address, from origin) {
 	}
 	t.mu.Lock()
 	defer t.mu.Unlock()
+	if t.samples[sampleSlot(a)].small > 0 && rand.IntN(negligibleReturns) != 0 {
+		return // a sample that has returned is worth more than a new one
+	}
 	t.samples[sampleSlot(a)] = s
 	t.watched[sampleSlot(a)].Store(a.number())
 }
 
-// returns reports whether the object at a is a sample from an unrelated write. It drops any other sample there.
-func (t *tracker) returns(a address, from origin) bool {
+// A recognition is what the samples say of an object.
+type recognition uint8
+
+const (
+	unknown    recognition = iota
+	returning              // from an unrelated write
+	negligible             // it is small and has returned often, so each entry's part is a few bytes
+)
+
+// recognize drops a sample at a that does not prove sharing.
+func (t *tracker) recognize(a address, from origin) recognition {
 	if !t.watches(a) {
-		return false
+		return unknown
 	}
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	s := &t.samples[sampleSlot(a)]
-	if (!pinningTells || s.object.Value() == as[byte](a)) && !s.origin.related(from) {
-		return true
+	switch s := &t.samples[sampleSlot(a)]; {
+	case !t.watches(a):
+	case pinningTells && s.object.Value() != as[byte](a), s.small == 0 && s.origin.related(from):
+		*s = sample{}
+		t.watched[sampleSlot(a)].Store(0)
+	case s.small >= negligibleReturns:
+		return negligible
+	default:
+		return returning
 	}
-	t.watched[sampleSlot(a)].Store(0)
-	return false
+	return unknown
+}
+
+func (t *tracker) returnedSmall(a address) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.watches(a) {
+		t.samples[sampleSlot(a)].small++
+	}
 }
 
 // sightings are the first signalling objects at a site.

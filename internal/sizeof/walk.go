@@ -17,8 +17,8 @@ import (
 
 const (
 	maxDepth = 32
-	// minTracked is the size from which pointer-free strings and arrays are counted only once.
-	// Remembering smaller ones would take most of a walk's time.
+	// minTracked is the size from which strings and boxes are counted only once, and from which flat
+	// objects can be shared. Looking after smaller ones would take most of a walk's time.
 	minTracked = 64
 	// syncMapEntryBytes is an entry of a sync.Map with its share of the tree's inner nodes.
 	syncMapEntryBytes = 14 * wordSize
@@ -68,6 +68,7 @@ func (w *walk) measure(tops ...run) (Size, error) {
 		w.meter.countEstimate(w.estimated)
 	}
 	if w.tracker != nil {
+		w.tracker.sample(w.candidates, w.origin)
 		w.tracker.schedule(size.Bytes, uint64(w.shareable)^w.origin.hash)
 	}
 	w.bytes, w.objects, w.questions, w.estimated = 0, 0, emptied(w.questions), emptied(w.estimated)
@@ -181,11 +182,16 @@ func (w *walk) drain(n int) {
 }
 
 func (w *walk) text(site site, s string, depth int) {
-	if start := stringData(s); len(s) >= minTracked {
-		w.array(site, start, uintptr(len(s)), false, depth)
+	w.immutable(site, stringData(s), uintptr(len(s)), depth)
+}
+
+// immutable charges a string, or a box that refers to nothing.
+func (w *walk) immutable(site site, start address, size uintptr, depth int) {
+	if size >= minTracked {
+		w.array(site, start, size, false, depth)
 	} else if !start.isConstant() {
-		w.bytes += int64(smallSizes[len(s)])
-		w.objects += min(len(s), 1)
+		w.bytes += int64(smallSizes[size])
+		w.objects += int(min(size, 1))
 	}
 }
 
@@ -198,21 +204,18 @@ func (w *walk) array(site site, start address, size uintptr, hasPointers bool, d
 	if start.isConstant() || size == 0 {
 		return
 	}
-	if w.objects++; size < minTracked && !hasPointers {
-		w.bytes += int64(smallSizes[size])
-		return
-	}
-	mark := w.visited.find(start.number()+size, anyArray)
+	w.objects++
+	mark := w.mark(start.number()+size, anyArray)
 	known := mark.extent
 	if w.revisits(mark, size) {
 		return
 	}
 	role := owned
-	if mark.owner = w.owner; size >= minParentBytes && site != noSite {
+	if mark.owner = w.owner; size >= minTracked && site != noSite {
 		role = w.enter(mark, site, object{start.plus(size - 1), size}, anyArray, depth)
 	}
 	if role != counted {
-		w.bytes += Alloc(size, hasPointers) - Alloc(known, hasPointers)
+		w.bytes += packed(size, hasPointers) - packed(known, hasPointers)
 		w.leave(role)
 	}
 }
@@ -227,7 +230,7 @@ func (w *walk) slice(site site, p *plan, s *sliceHeader, depth int) {
 	if !data.onHeap() {
 		return
 	}
-	mark := w.visited.find(data.number(), p)
+	mark := w.mark(data.number(), p)
 	done := mark.extent
 	if w.revisits(mark, length) {
 		return
@@ -245,7 +248,7 @@ func (w *walk) object(site site, p *plan, a address, depth int, copied bool) {
 	}
 	if !a.onHeap() {
 		// The compiler makes constants of some boxes and of empty structs, which may still state a size.
-		if a.isConstant() && (copied || p.isAsked()) && !w.revisits(w.visited.find(a.number(), p), 1) {
+		if a.isConstant() && (copied || p.isAsked()) && !w.revisits(w.mark(a.number(), p), 1) {
 			w.descend(run{p, a, 1, copied}, depth)
 		}
 		return
@@ -257,11 +260,11 @@ func (w *walk) object(site site, p *plan, a address, depth int, copied bool) {
 			return
 		}
 	}
-	mark := w.visited.find(a.number(), p)
+	mark := w.mark(a.number(), p)
 	if w.revisits(mark, 1) {
 		return
 	}
-	if w.objects++; p.flat() && p.size < minParentBytes {
+	if w.objects++; p.flat() && p.size < minTracked {
 		mark.owner = w.owner
 		w.bytes += p.alloc
 		return
@@ -283,7 +286,7 @@ func (w *walk) object(site site, p *plan, a address, depth int, copied bool) {
 
 func (w *walk) dynamic(site site, v any, depth int) {
 	if text, ok := v.(string); ok { // the commonest, and its box is too small to be worth a mark
-		w.array(noSite, headerOf(v).data, 2*wordSize, false, depth)
+		w.immutable(site, headerOf(v).data, 2*wordSize, depth)
 		w.text(site, text, depth)
 		return
 	}
@@ -293,7 +296,7 @@ func (w *walk) dynamic(site site, v any, depth int) {
 	p, data := w.planner.planOf(v), headerOf(v).data
 	switch site = site.holding(p); {
 	case p.boxed && p.flat():
-		w.array(site, data, p.size, p.hasPointers, depth)
+		w.immutable(site, data, p.size, depth)
 	case p.boxed:
 		w.object(site, p, data, depth, true)
 	case p.flat():
