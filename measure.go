@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"reflect"
 	"slices"
+	"unsafe"
 
 	"github.com/ember/ember/internal/entry"
 	"github.com/ember/ember/internal/sizeof"
@@ -47,9 +48,9 @@ func (c *core) initMeter(cfg *config, key, value reflect.Type) {
 		Meter:     sizeof.NewMeter(key, value, cfg.shared, c.logEstimate),
 		valueType: value, valueKind: value.Kind(),
 		custom:       cfg.sizer != nil,
-		fixedValues:  cfg.sizer == nil && sizeof.NewMeter(value, value, nil, nil).Fixed(),
 		statesEffort: value.Kind() == reflect.Interface || value.Implements(method) || reflect.PointerTo(value).Implements(method),
 	}
+	c.meter.fixedValues = !c.meter.custom && c.meter.FixedValues()
 }
 
 func (c *core) logEstimate(t reflect.Type) {
@@ -109,7 +110,7 @@ func (c *core) measure(w *write, e *entry.Entry) error {
 // sizeOf returns what the key and value of w's new entry refer to. It first gives the entry its own
 // copies of the strings that could keep larger ones alive.
 func (c *core) sizeOf(w *write, e *entry.Entry) (size sizeof.Size, err error) {
-	c.copyKeyStrings(e)
+	key := c.copyKeyStrings(e)
 	switch {
 	case w.absent:
 		size = c.sizeOfKey(e)
@@ -124,15 +125,19 @@ func (c *core) sizeOf(w *write, e *entry.Entry) (size sizeof.Size, err error) {
 		size.Bytes = max(min(stated, maxSize)-c.layout.TextBytes(e), 0) // a short key is counted with the entry itself
 	default:
 		c.meter.CopyValue(e.ValueAddress())
-		return c.meter.Measure(c.layout.KeyAddress(e), e.ValueAddress(), uint64(e.Hash()))
+		return c.meter.Measure(key, e.ValueAddress(), uint64(e.Hash()))
 	}
 	return size, err
 }
 
-func (c *core) copyKeyStrings(e *entry.Entry) {
-	if !e.KeyIsText() && !c.meter.FixedKeys() {
-		c.meter.CopyKey(c.layout.KeyAddress(e))
+// copyKeyStrings returns the address of e's key, or nil if that can refer to nothing.
+func (c *core) copyKeyStrings(e *entry.Entry) unsafe.Pointer {
+	if e.KeyIsText() || c.meter.FixedKeys() {
+		return nil
 	}
+	key := c.layout.KeyAddress(e)
+	c.meter.CopyKey(key)
+	return key
 }
 
 // sizeOfKey is for entries whose value is not measured. A key that cannot be measured counts as nothing then.

@@ -11,7 +11,7 @@ func benchmarkHeap[T any](b *testing.B, name string, v T) {
 		b.ReportAllocs()
 		for b.Loop() {
 			key++
-			if _, err := m.Measure(unsafe.Pointer(&key), unsafe.Pointer(&v), uint64(key)); err != nil {
+			if _, err := m.Measure(nil, unsafe.Pointer(&v), uint64(key)); err != nil {
 				b.Fatal(err)
 			}
 		}

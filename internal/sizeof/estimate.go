@@ -2,7 +2,8 @@ package sizeof
 
 // A struct that another goroutine may be changing cannot be walked: half of an old slice or
 // interface and half of a new one point anywhere. Single words are safe to read, so its lengths and
-// capacities give a lower bound. The struct is charged that, or what its type has averaged if more.
+// capacities give a rough size. The struct is charged what its type has averaged, unless the rough
+// size is far more.
 
 import "slices"
 
@@ -28,7 +29,11 @@ func (w *walk) estimate(p *plan, a address) {
 	if p.flat() {
 		return
 	}
-	w.bytes += max(p.average.Load(), p.peekBytes(a))
+	bytes := p.peekBytes(a)
+	if average := p.average.Load(); bytes <= 2*average {
+		bytes = average
+	}
+	w.bytes += bytes
 	if !slices.Contains(w.estimated, p) {
 		w.estimated = append(w.estimated, p)
 	}

@@ -4,6 +4,7 @@ package sizeof
 
 import (
 	"log/slog"
+	"math"
 	"sync"
 	"syscall"
 	"testing"
@@ -46,6 +47,15 @@ func TestAFaultIsAnErrorAndReleasesLocks(t *testing.T) {
 	assert.ErrorIs(t, err, ErrUnmeasurable)
 	assert.ErrorContains(t, err, "guardedBy")
 	assert.True(t, v.lock.TryLock())
+}
+
+func TestAPointerToAHugeArrayIsOnlyAView(t *testing.T) {
+	type mapped struct {
+		data *[max(math.MaxInt>>16, maxObjectSize)]byte
+	}
+	var v mapped
+	*(*unsafe.Pointer)(unsafe.Pointer(&v)) = unsafe.Pointer(new([64]byte))
+	assert.Zero(t, heapOf(t, v))
 }
 
 func TestLogValuesAreReadByTheirAccessors(t *testing.T) {

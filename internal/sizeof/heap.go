@@ -19,9 +19,12 @@ const chunkShift = 22 // the runtime's arenas are aligned to at least 4 MiB
 var heapChunks [4096]atomic.Uintptr
 
 // onHeap reports whether a, which may be nil, is in the Go heap.
-func (a address) onHeap() bool {
+func (a address) onHeap() bool { return a.inKnownChunk() || a.onHeapSlow() }
+
+// inKnownChunk is onHeap for the chunks that it has met before.
+func (a address) inKnownChunk() bool {
 	chunk := a.number() >> chunkShift
-	return heapChunks[chunk%uintptr(len(heapChunks))].Load() == chunk+1 || a.onHeapSlow()
+	return heapChunks[chunk%uintptr(len(heapChunks))].Load() == chunk+1
 }
 
 func (a address) onHeapSlow() bool {

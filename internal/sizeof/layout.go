@@ -66,6 +66,11 @@ func stringData(s string) address { return address{unsafe.Pointer(unsafe.StringD
 
 func sliceHeaderOf[T any](s []T) sliceHeader { return *(*sliceHeader)(unsafe.Pointer(&s)) }
 
+type stringHeader struct {
+	data address
+	len  uintptr
+}
+
 // A sliceHeader is a slice of any type.
 type sliceHeader struct {
 	data     address
@@ -103,7 +108,7 @@ func (a address) dynamic(kind stepKind) any {
 
 // isBoxed reports whether an interface holds a t in a box.
 func isBoxed(t reflect.Type) bool {
-	return t.Kind() != reflect.Interface && !headerOf(reflect.Zero(t).Interface()).data.isNil()
+	return t.Kind() != reflect.Interface && (t.Size() != wordSize || !headerOf(reflect.Zero(t).Interface()).data.isNil())
 }
 
 // The linker puts constants after the program's code and before its variables, so whatever lies

@@ -89,22 +89,29 @@ func (l *Ledger) SharedBytes() int64 { return l.bytes.Load() }
 
 // parentOf returns the parent that has o as a member, or nil. One that only related writes have
 // reached is not returned, since a value is stored again in order to be measured again.
-func (l *Ledger) parentOf(o object, from origin) *Shares {
+func (l *Ledger) parentOf(o object, from origin) (parent *Shares, newlyShared bool) {
 	if !l.Used() {
-		return nil
+		return nil, false
 	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	return l.find(o, from)
 }
 
-func (l *Ledger) find(o object, from origin) *Shares {
+func (l *Ledger) find(o object, from origin) (parent *Shares, newlyShared bool) {
 	m := l.index[o.at]
-	if m.parent == nil || m.size < o.size || !m.parent.graph.shared && m.parent.graph.origin.related(from) {
-		return nil
+	if m.parent == nil || m.size < o.size {
+		return nil, false
 	}
-	m.parent.graph.shared = true
-	return m.parent
+	g := m.parent.graph
+	if g.shared {
+		return m.parent, false
+	}
+	if g.origin.related(from) {
+		return nil, false
+	}
+	g.shared = true
+	return m.parent, true
 }
 
 // Cost returns the bytes that attaching s would add now to a cache with that budget.
@@ -204,7 +211,7 @@ func (l *Ledger) cost(s *Shares, budget int64) int64 {
 // merge turns a new parent into a list of the one that a concurrent write has made for the same object.
 func (l *Ledger) merge(s *Shares) {
 	if g := s.graph; g != nil && g.since == 0 {
-		if first := l.find(g.members[0], g.origin); first != nil {
+		if first, _ := l.find(g.members[0], g.origin); first != nil {
 			list := newShares([]*Shares{first})
 			s.bytes, s.holds, s.graph = list.bytes, list.holds, nil
 		}

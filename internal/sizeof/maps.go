@@ -14,6 +14,8 @@ const (
 	maxTableSlots = 1024
 )
 
+var mapHeaderBytes, mapTableBytes = Alloc(runtimeMap.headerSize, true), Alloc(runtimeMap.tableSize, true)
+
 type mapPlan struct {
 	key, elem *plan
 	group     groupLayout
@@ -36,20 +38,19 @@ func (m *mapPlan) groupBytes(groups uintptr) int64 {
 	return Alloc(groups*m.group.size, m.group.hasPointers)
 }
 
-// baseBytes returns what a map takes apart from its groups, given the number of its tables.
-func (m *mapPlan) baseBytes(length int, directoryLen, tables uintptr) int64 {
-	return Alloc(runtimeMap.headerSize, true) + int64(length)*m.outOfLine +
-		Alloc(directoryLen*wordSize, true) + int64(tables)*Alloc(runtimeMap.tableSize, true)
+// baseBytes returns what a map takes apart from its tables and groups.
+func (m *mapPlan) baseBytes(length int, directoryLen uintptr) int64 {
+	return mapHeaderBytes + int64(length)*m.outOfLine + Alloc(directoryLen*wordSize, true)
 }
 
 // estimateBytes returns what a map takes that grew to its length by inserts.
 func (m *mapPlan) estimateBytes(length int) int64 {
 	if length <= groupSlots {
-		return m.baseBytes(length, 0, 0) + m.groupBytes(uintptr(min(length, 1)))
+		return m.baseBytes(length, 0) + m.groupBytes(uintptr(min(length, 1)))
 	}
 	slots := uintptr(groupSlots) << bits.Len(uint(length-1)/groupLoad)
 	tables := max(slots/maxTableSlots, 1)
-	return m.baseBytes(length, tables, tables) + int64(tables)*m.groupBytes(slots/tables/groupSlots)
+	return m.baseBytes(length, tables) + int64(tables)*(mapTableBytes+m.groupBytes(slots/tables/groupSlots))
 }
 
 // anyMap stands for a map's type among the visited, since one map may be seen under several.
@@ -83,11 +84,16 @@ func (w *walk) mapping(site site, p *plan, m address, depth int) {
 
 // tables charges the map at m and what its entries refer to.
 func (w *walk) tables(p *mapPlan, m address, length, depth int) {
-	directoryLen, tables := tableCount(m), uintptr(0)
+	directoryLen := tableCount(m)
+	w.bytes += p.baseBytes(length, directoryLen)
 	for i := range max(directoryLen, 1) {
 		groups, count := groupsOf(m, i)
-		tables += min(count, 1)
-		w.bytes += p.groupBytes(count)
+		if count == 0 {
+			continue
+		}
+		if w.bytes += p.groupBytes(count); directoryLen > 0 {
+			w.bytes += mapTableBytes
+		}
 		if length == 0 || p.key.flat() && p.elem.flat() {
 			continue
 		}
@@ -98,7 +104,6 @@ func (w *walk) tables(p *mapPlan, m address, length, depth int) {
 			w.column(p.elem, &p.group.elem, group, used, depth)
 		}
 	}
-	w.bytes += p.baseBytes(length, directoryLen, min(tables, directoryLen))
 }
 
 func (w *walk) column(p *plan, c *column, group address, used usedSlots, depth int) {
@@ -106,7 +111,15 @@ func (w *walk) column(p *plan, c *column, group address, used usedSlots, depth i
 	case p.flat():
 	case p.isText():
 		for ; used != 0; used &= used - 1 {
-			w.text(p.steps[0].site, *as[string](c.at(group, used.first())), depth)
+			if text := *as[string](c.at(group, used.first())); len(text) < minTracked {
+				w.small(stringData(text), uintptr(len(text)))
+			} else {
+				w.text(p.steps[0].site, text, depth)
+			}
+		}
+	case p.isReference && p.steps[0].kind == stepAny:
+		for ; used != 0; used &= used - 1 {
+			w.dynamic(p.steps[0].site, *as[any](c.at(group, used.first())), depth)
 		}
 	default:
 		for ; used != 0; used &= used - 1 {

@@ -138,6 +138,10 @@ func (c *planner) plan(t reflect.Type) *plan {
 	return p
 }
 
+// maxObjectSize is the size from which a type is taken for a view of memory of any length, as in
+// (*[1 << 30]byte)(p). A pointer to one says nothing of what is there.
+const maxObjectSize = 1 << 28
+
 // is reports whether t is the struct T, or a type defined as one.
 func is[T any](t reflect.Type) bool {
 	return t.Kind() == reflect.Struct && t.ConvertibleTo(reflect.TypeFor[T]())
@@ -156,7 +160,7 @@ func (c *planner) steps(t reflect.Type) []step {
 	case reflect.Map:
 		return []step{{kind: stepMap, target: c.plan(t)}}
 	case reflect.Pointer:
-		if !c.isShared(t.Elem()) {
+		if !c.isShared(t.Elem()) && t.Elem().Size() < maxObjectSize {
 			return []step{{kind: stepPointer, target: c.plan(t.Elem())}}
 		}
 	case reflect.Array:

@@ -109,9 +109,9 @@ func (w *walk) enterSlow(m *mark, site site, o object, p *plan, depth int) role 
 	}
 	t := w.tracker
 	if w.sampled || w.owner != theEntry || t.concerns(site, o.at) {
-		if parent := w.meter.parentOf(o, w.origin); parent != nil {
+		if parent, newlyShared := w.meter.parentOf(o, w.origin); parent != nil {
 			if w.owner == theEntry {
-				t.hit(site)
+				t.hit(site, newlyShared)
 			}
 			w.hold(parent)
 			w.parents = append(w.parents, parent)
@@ -129,7 +129,7 @@ func (w *walk) enterSlow(m *mark, site site, o object, p *plan, depth int) role 
 	case found == negligible:
 		return counted
 	case returned:
-		t.hit(site)
+		t.hit(site, true)
 	case w.sampled:
 		w.consider(site, o)
 	}

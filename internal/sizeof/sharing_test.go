@@ -194,8 +194,9 @@ func TestSharingThatStartsLateIsFound(t *testing.T) {
 }
 
 func TestASiteThatStopsSharingStopsMakingParents(t *testing.T) {
-	s := storeOfRows(t)
-	for i := range 2 * hitScore {
+	s, popular := storeOfRows(t), newPage()
+	for i := range 4 * hitScore {
+		s.set(-1-i, &row{From: popular})
 		s.set(i, &row{From: &page{Raw: make([]byte, 200)}})
 	}
 	assert.Nil(t, s.set(0, &row{From: newPage()}).Shares)

@@ -2,7 +2,7 @@
 //
 // A type is compiled once into a plan (plan.go): the offsets at which its values refer to other
 // memory. A walk (walk.go) follows the plans and charges each object what the allocator hands out
-// for it (alloc.go, maps.go). The simplest values need no walk (shallow.go).
+// for it (alloc.go, maps.go). The simplest values need no walk (shortcut.go).
 //
 // A walk stays out of services (rules.go) and of memory outside the Go heap (heap.go). It takes the
 // locks that it meets (locks.go), and estimates what it may not read (estimate.go). What several
@@ -28,9 +28,11 @@ var ErrUnmeasurable = errors.New("ember: cannot measure the value")
 type Meter struct {
 	Ledger
 
-	planner    *planner
-	key, value *plan
-	tracker    atomic.Pointer[tracker] // made for the first object that could be shared
+	planner                    *planner
+	key, value                 *plan
+	keyShortcut, valueShortcut shortcut
+	copiesValues               bool                    // a value may be a string
+	tracker                    atomic.Pointer[tracker] // made for the first object that could be shared
 
 	estimates atomic.Uint64
 	reported  sync.Map // the plans that onEstimate has been told of
@@ -52,11 +54,17 @@ func NewMeter(key, value reflect.Type, shared []reflect.Type, onEstimate func(re
 	if len(shared) > 0 {
 		c = newPlanner(shared)
 	}
-	return &Meter{planner: c, key: c.planFor(key), value: c.planFor(value), onEstimate: onEstimate}
+	m := &Meter{planner: c, key: c.planFor(key), value: c.planFor(value), onEstimate: onEstimate}
+	m.copiesValues = m.value.isText() || value.Kind() == reflect.Interface
+	m.keyShortcut, m.valueShortcut = newShortcut(m.key), newShortcut(m.value)
+	return m
 }
 
 // FixedKeys reports whether no key refers to anything.
 func (m *Meter) FixedKeys() bool { return m.key.flat() }
+
+// FixedValues reports whether no value refers to anything.
+func (m *Meter) FixedValues() bool { return m.value.flat() }
 
 // Fixed reports whether no key or value refers to anything.
 func (m *Meter) Fixed() bool { return m.key.flat() && m.value.flat() }
@@ -70,30 +78,44 @@ func (m *Meter) CopyKey(key unsafe.Pointer) { m.key.copyStrings(address{key}) }
 
 // CopyValue is CopyKey for a value that is a string. It leaves other values alone.
 func (m *Meter) CopyValue(value unsafe.Pointer) {
-	if m.value.isReference {
+	if m.copiesValues {
 		m.value.copyStrings(address{value})
 	}
 }
 
-// Measure returns what *key and *value refer to. With a nil value it measures only the key. The
+// Measure returns what *key and *value refer to. Either pointer may be nil, to leave it out. The
 // key's hash tells a new write of one key from sharing among several.
 //
 // A value with a CacheSize() int64 method, at any depth, is asked and not walked: the result
 // stands for all that the value refers to. A panic in that method reaches the caller.
 func (m *Meter) Measure(key, value unsafe.Pointer, hash uint64) (Size, error) {
-	q := glance{tracker: m.tracker.Load()}
-	if (m.key.flat() || q.top(m.key, address{key})) && (value == nil || q.top(m.value, address{value})) {
-		if q.shareable != 0 {
-			q.tracker.schedule(q.bytes, uint64(q.shareable)^hash)
+	var size Size
+	switch c := &m.valueShortcut; {
+	case value == nil:
+	case c.kind == loneString: // the two simplest kinds are spared a call
+		size.Bytes = loneText(address{value})
+	case c.kind == loneSlice:
+		size.Bytes = c.loneArray(address{value})
+	default:
+		size.Bytes, size.Objects = c.measure(m, address{value}, hash)
+	}
+	if key == nil && size.Bytes != gaveUp {
+		return size, nil
+	}
+	return m.measureRest(address{key}, address{value}, hash, size)
+}
+
+// measureRest adds the key to what the value's shortcut has found, or else walks both.
+func (m *Meter) measureRest(key, value address, hash uint64, size Size) (Size, error) {
+	if size.Bytes != gaveUp {
+		if keyBytes, _ := m.keyShortcut.measure(m, key, hash); keyBytes != gaveUp {
+			size.Bytes += keyBytes
+			return size, nil
 		}
-		return Size{Bytes: q.bytes, Objects: q.objects}, nil
 	}
 	w := newWalk(m.planner)
 	w.meter, w.origin.hash = m, hash
-	if value == nil {
-		return w.measure(run{plan: m.key, start: address{key}})
-	}
-	return w.measure(run{plan: m.key, start: address{key}}, run{plan: m.value, start: address{value}})
+	return w.measure(run{plan: m.key, start: key}, run{plan: m.value, start: value})
 }
 
 // Of returns the bytes that v refers to, as Measure would for a value of v's type in an empty cache.
@@ -105,10 +127,6 @@ func Of(v any) (int64, error) {
 	if !p.boxed {
 		word := data
 		data = addressOf(&word)
-	}
-	var q glance
-	if q.top(p, data) {
-		return q.bytes, nil
 	}
 	size, err := newWalk(defaultPlanner).measure(run{plan: p, start: data})
 	return size.Bytes, err

@@ -119,7 +119,7 @@ func TestSharedObjectsCountOnce(t *testing.T) {
 	assert.Equal(t, heapOf(t, names), heapOf(t, [...][]string{names[:1], names, names}))
 }
 
-func TestAGlanceAgreesWithTheWalk(t *testing.T) {
+func TestTheShortcutAgreesWithTheWalk(t *testing.T) {
 	type record struct {
 		A, B string
 		C, D []byte
@@ -135,16 +135,17 @@ func TestAGlanceAgreesWithTheWalk(t *testing.T) {
 	lists := [][]string{nil, make([]string, 0, 3), texts[:4], {long, text(20)}}
 	m, answered := meterOf[*record](), 0
 	for range 2000 {
+		m.tracker.Store(new(tracker)) // with no sample due
 		v := &record{
 			texts[random.IntN(len(texts))], texts[random.IntN(len(texts))],
 			buffers[random.IntN(len(buffers))], buffers[random.IntN(len(buffers))],
 			quotas[random.IntN(len(quotas))], quotas[random.IntN(len(quotas))],
 			lists[random.IntN(len(lists))], nil,
 		}
-		if g := (glance{tracker: new(tracker)}); g.top(m.value, addressOf(&v)) {
-			want, err := Of([1]any{v})
+		if got, _ := m.valueShortcut.measure(m, addressOf(&v), 0); got != gaveUp {
+			want, err := Of(v)
 			require.NoError(t, err)
-			require.Equal(t, want, g.bytes)
+			require.Equal(t, want, got)
 			answered++
 		}
 	}

@@ -35,7 +35,7 @@ const (
 	sampledRun  = 2
 
 	eagerScore = 4096
-	hitScore   = 64 // so a site stays eager while one object in 64 returns
+	hitScore   = 64 // so a site stays eager while one new object in 64 returns
 	maxScore   = eagerScore + 16*hitScore
 
 	// negligibleReturns is how often an object too small for a parent must return before it is left out.
@@ -82,7 +82,7 @@ func newTracker() *tracker {
 	return t
 }
 
-func sampleSlot(a address) uint64 { return spread(a.number()) >> 32 % sampleSlots }
+func sampleSlot(a address) uint64 { return spread(a.number()) / (1 << 64 / sampleSlots) }
 
 // schedule may have the next walks sampled, after one that found that many bytes.
 func (t *tracker) schedule(bytes int64, random uint64) {
@@ -103,12 +103,16 @@ func (t *tracker) score(s site) int32 {
 	return 0
 }
 
-func (t *tracker) hit(s site) {
+// hit notes a shared object at s. Only one that was not known to be shared is a reason to expect more.
+func (t *tracker) hit(s site, isNew bool) {
 	if t.scores.Load() == nil {
 		t.scores.CompareAndSwap(nil, new([siteSlots]atomic.Int32))
 	}
-	if score := t.score(s); score < maxScore {
-		t.scores.Load()[s%siteSlots].Store(max(score, eagerScore) + hitScore)
+	switch score := &t.scores.Load()[s%siteSlots]; {
+	case isNew:
+		score.Store(min(max(score.Load(), eagerScore)+hitScore, maxScore))
+	case score.Load() < eagerScore/2:
+		score.Store(eagerScore)
 	}
 }
 

@@ -91,6 +91,7 @@ func emptied[T any](list []T) []T {
 
 // read is the part of a walk that reads the caller's memory. It runs none of the caller's code.
 func (w *walk) read(tops []run) (err error) {
+	var current *plan
 	wasOn := debug.SetPanicOnFault(true)
 	defer func() {
 		debug.SetPanicOnFault(wasOn)
@@ -101,12 +102,15 @@ func (w *walk) read(tops []run) (err error) {
 				panic(problem)
 			}
 			err = fmt.Errorf("%w: a %v has a bad pointer, or changed while it was read (%s); use WithSizer or WithShared, pass Size with the write, or give the type a CacheSize() int64 method",
-				ErrUnmeasurable, tops[len(tops)-1].plan.typ, fault.Error())
+				ErrUnmeasurable, current.typ, fault.Error())
 		}
 	}()
 	for _, top := range tops {
+		if top.start.isNil() {
+			continue
+		}
 		depth := 1
-		if top.plan.isReference {
+		if current = top.plan; current.isReference {
 			depth = 0
 		}
 		w.scan(top.plan, top.start, depth, true)
@@ -153,7 +157,11 @@ func (w *walk) steps(p *plan, a address, depth int, copied bool) {
 func (w *walk) scanRun(r run, depth int) {
 	if r.plan.isText() {
 		for i := range r.count {
-			w.text(r.plan.steps[0].site, *as[string](r.start.plus(i * r.plan.size)), depth)
+			if text := *as[string](r.start.plus(i * r.plan.size)); len(text) < minTracked {
+				w.small(stringData(text), uintptr(len(text)))
+			} else {
+				w.text(r.plan.steps[0].site, text, depth)
+			}
 		}
 		return
 	}
@@ -189,10 +197,14 @@ func (w *walk) text(site site, s string, depth int) {
 func (w *walk) immutable(site site, start address, size uintptr, depth int) {
 	if size >= minTracked {
 		w.array(site, start, size, false, depth)
-	} else if !start.isConstant() {
-		w.bytes += int64(smallSizes[size])
-		w.objects += int(min(size, 1))
+	} else {
+		w.small(start, size)
 	}
+}
+
+func (w *walk) small(start address, size uintptr) {
+	w.bytes += smallBytes(start, size)
+	w.objects += int(min(size, 1))
 }
 
 // anyArray stands for the type of an array among the visited.
@@ -286,7 +298,7 @@ func (w *walk) object(site site, p *plan, a address, depth int, copied bool) {
 
 func (w *walk) dynamic(site site, v any, depth int) {
 	if text, ok := v.(string); ok { // the commonest, and its box is too small to be worth a mark
-		w.immutable(site, headerOf(v).data, 2*wordSize, depth)
+		w.small(headerOf(v).data, 2*wordSize)
 		w.text(site, text, depth)
 		return
 	}
