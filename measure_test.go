@@ -187,6 +187,14 @@ func TestSharedParentsUnderConcurrentWritesAndClears(t *testing.T) {
 	})
 }
 
+func TestAValueMayPointToItsCache(t *testing.T) {
+	c := open[int, any](t, ember.WithMaxMemory(1<<20))
+	for i := range 100 {
+		mustSet[int, any](t, c, i, &struct{ cache *ember.Cache[int, any] }{c})
+	}
+	assert.Less(t, c.Stats().UsedBytes, int64(100*200))
+}
+
 func TestWithSharedIsOnlyForNew(t *testing.T) {
 	assert.ErrorContains(t, open[int, any](t).Configure(ember.WithShared[sharedPage]()), "WithShared")
 }

@@ -12,6 +12,8 @@ const (
 	averageWeight = 16
 	// unseenBytes is the guess for what one reference of an element leads to.
 	unseenBytes = 32
+	// roughBytes is how far such guesses, and small shared objects, may put a rough size too high.
+	roughBytes = 1024
 )
 
 // learn adds a measurement to p's average. One that is lost to a concurrent call does not matter.
@@ -30,7 +32,7 @@ func (w *walk) estimate(p *plan, a address) {
 		return
 	}
 	bytes := p.peekBytes(a)
-	if average := p.average.Load(); bytes <= 2*average {
+	if average := p.average.Load(); average != 0 && bytes <= 2*average+roughBytes {
 		bytes = average
 	}
 	w.bytes += bytes

@@ -36,8 +36,9 @@ func matchesHeap[T any](t *testing.T, name string, n int, build func(i int) T) {
 		}
 		grown := liveHeap() - before
 		var measured int64
+		m := meterOf[T]()
 		for i := range values[1:] {
-			measured += heapOf(t, values[i+1])
+			measured += measure(t, m, i, values[i+1]).Bytes
 		}
 		assert.InEpsilon(t, grown, measured, 0.05, "heap %d, measured %d", grown, measured)
 	})

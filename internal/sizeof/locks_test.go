@@ -28,7 +28,7 @@ type paddedLock struct {
 
 // A namedLock has methods of its own, which a walk must not call.
 type namedLock struct {
-	name  string
+	Name  string
 	inner sync.Mutex
 }
 

@@ -111,11 +111,7 @@ func (w *walk) column(p *plan, c *column, group address, used usedSlots, depth i
 	case p.flat():
 	case p.isText():
 		for ; used != 0; used &= used - 1 {
-			if text := *as[string](c.at(group, used.first())); len(text) < minTracked {
-				w.small(stringData(text), uintptr(len(text)))
-			} else {
-				w.text(p.steps[0].site, text, depth)
-			}
+			w.decoded(p.steps[0].site, *as[string](c.at(group, used.first())), depth)
 		}
 	case p.isReference && p.steps[0].kind == stepAny:
 		for ; used != 0; used &= used - 1 {

@@ -47,11 +47,18 @@ func baseName(t reflect.Type) string {
 func qualifiedName(t reflect.Type) string { return t.PkgPath() + "." + baseName(t) }
 
 func (c *planner) isShared(t reflect.Type) bool {
-	return sharedTypes[t.PkgPath()] || sharedTypes[qualifiedName(t)] || slices.ContainsFunc(c.shared, func(shared reflect.Type) bool {
+	return sharedTypes[t.PkgPath()] || sharedTypes[qualifiedName(t)] || isCache(t) || slices.ContainsFunc(c.shared, func(shared reflect.Type) bool {
 		if shared.Kind() == reflect.Interface {
 			return t.Implements(shared) || reflect.PointerTo(t).Implements(shared)
 		}
 		return t == shared || shared.Kind() == reflect.Pointer && t == shared.Elem()
+	})
+}
+
+// isCache reports whether t is a Meter or a struct with one. A walk that took a Meter's locks would wait for itself.
+func isCache(t reflect.Type) bool {
+	return t == reflect.TypeFor[Meter]() || anyField(t, func(f reflect.StructField) bool {
+		return f.Type == reflect.TypeFor[*Meter]() || isCache(f.Type)
 	})
 }
 

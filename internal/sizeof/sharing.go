@@ -37,6 +37,7 @@ const (
 type sharing struct {
 	meter     *Meter // nil if the value is measured by itself
 	tracker   *tracker
+	interned  *internedStrings
 	origin    origin
 	shareable uintptr // the address of the last object that could be shared
 
@@ -64,7 +65,7 @@ func (s *sharing) resetSharing() {
 		s.sampled, s.candidates = false, emptied(s.candidates)
 		clear(s.sampledSites[:])
 	}
-	s.meter, s.tracker, s.origin.top = nil, nil, 0
+	s.meter, s.tracker, s.interned, s.origin.top = nil, nil, nil, 0
 	s.parents, s.holds = emptied(s.parents), emptied(s.holds)
 }
 
@@ -104,7 +105,7 @@ func (w *walk) enterSlow(m *mark, site site, o object, p *plan, depth int) role 
 	if depth == 0 {
 		w.origin.top = o.at.number()
 	}
-	if depth == 0 || !w.startTracking() {
+	if !w.startTracking() || depth == 0 {
 		return owned
 	}
 	t := w.tracker
@@ -151,6 +152,7 @@ func (w *walk) startTracking() bool {
 			w.meter.tracker.CompareAndSwap(nil, newTracker())
 		}
 		w.tracker = w.meter.tracker.Load()
+		w.interned = w.tracker.interned.Load()
 		w.sampled = w.tracker.due.Load() > 0 && w.tracker.due.Add(-1) >= 0
 	}
 	return w.tracker != nil

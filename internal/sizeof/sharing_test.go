@@ -153,6 +153,16 @@ func TestASmallObjectThatManyShareIsLeftOut(t *testing.T) {
 	assert.Zero(t, measure(t, m, -1, pointsTo{shared}).Bytes)
 }
 
+func TestInternedKeysAreLeftOut(t *testing.T) {
+	m, key := meterOf[map[string]int](), text(32)
+	var kept []map[string]int
+	for i := range 3 {
+		kept = append(kept, map[string]int{key: i})
+		measure(t, m, i, kept[i])
+	}
+	assert.Equal(t, heapOf(t, kept[0])-32, measure(t, m, 3, map[string]int{key: 3}).Bytes)
+}
+
 func TestStoringAValueAgainIsNotSharing(t *testing.T) {
 	s, value := newStore(t), &row{From: newPage()}
 	for key := range 3 {

@@ -22,9 +22,10 @@ import (
 
 type site uint32
 
+const noSite site = 0
+
 const (
-	noSite    site = 0
-	siteSlots      = 1024
+	siteSlots = 1024
 
 	sampleSlots    = 128
 	samplesPerWalk = 24
@@ -67,7 +68,8 @@ type tracker struct {
 	mu      sync.Mutex // guards samples, and writes to watched
 	samples [sampleSlots]sample
 
-	signalling sync.Map // site to *sightings
+	interned   atomic.Pointer[internedStrings] // made for the first such string
+	signalling sync.Map                        // site to *sightings
 }
 
 type sample struct {

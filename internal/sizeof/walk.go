@@ -299,7 +299,7 @@ func (w *walk) object(site site, p *plan, a address, depth int, copied bool) {
 func (w *walk) dynamic(site site, v any, depth int) {
 	if text, ok := v.(string); ok { // the commonest, and its box is too small to be worth a mark
 		w.small(headerOf(v).data, 2*wordSize)
-		w.text(site, text, depth)
+		w.decoded(site, text, depth)
 		return
 	}
 	if v == nil {
