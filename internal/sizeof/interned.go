@@ -27,7 +27,8 @@ func (w *walk) decoded(site site, text string, depth int) {
 		w.text(site, text, depth)
 	case w.interned != nil && w.interned.known[internedSlot(a)].Load() == a.number():
 	default:
-		if w.small(a, uintptr(len(text))); w.sampled && text != "" && !a.isConstant() {
+		if w.small(a, uintptr(len(text))); w.sampled && w.sighted < internedSlots && text != "" && !a.isConstant() {
+			w.sighted++
 			w.tracker.sight(a, w.origin)
 		}
 	}

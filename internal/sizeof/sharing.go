@@ -42,6 +42,7 @@ type sharing struct {
 	shareable uintptr // the address of the last object that could be shared
 
 	sampled      bool
+	sighted      int // short strings; see interned.go
 	sampledSites [siteSlots / 64]uint64
 	candidates   []address // for samples
 
@@ -62,7 +63,7 @@ type openParent struct {
 
 func (s *sharing) resetSharing() {
 	if s.sampled {
-		s.sampled, s.candidates = false, emptied(s.candidates)
+		s.sampled, s.sighted, s.candidates = false, 0, emptied(s.candidates)
 		clear(s.sampledSites[:])
 	}
 	s.meter, s.tracker, s.interned, s.origin.top = nil, nil, nil, 0
