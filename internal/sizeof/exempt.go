@@ -48,3 +48,12 @@ func (e *exemptions) remove(g *graph) {
 func (s *Shares) cannotFit(budget int64) bool {
 	return s.graph.bytes > budget/exemptShare && s.bytes+s.graph.bytes > budget-budget/exemptShare
 }
+
+// trim keeps only the first member of a parent that is not charged yet, if indexing all would take half the budget.
+func (s *Shares) trim(budget int64) {
+	if g := s.graph; s.bytes > budget/2 {
+		s.bytes -= g.indexBytes()
+		g.members = []object{g.members[0]}
+		s.bytes += g.indexBytes()
+	}
+}

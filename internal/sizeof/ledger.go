@@ -57,8 +57,12 @@ func newShares(holds []*Shares) *Shares {
 func newParent(bytes int64, holds []*Shares, g graph) *Shares {
 	s := newShares(holds)
 	s.graph, g.bytes = &g, bytes
-	s.bytes += allocOf[graph]() + int64(len(g.members))*indexSlotBytes + int64(cap(g.members))*2*wordSize
+	s.bytes += allocOf[graph]() + g.indexBytes()
 	return s
+}
+
+func (g *graph) indexBytes() int64 {
+	return int64(len(g.members))*indexSlotBytes + int64(cap(g.members))*2*wordSize
 }
 
 // A Ledger accounts for the Shares of a cache's entries. Its methods accept nil Shares, and cost nothing for them.
@@ -197,6 +201,7 @@ func (l *Ledger) cost(s *Shares, budget int64) int64 {
 		if g := s.graph; g != nil {
 			if g.exempt = oversizedLeft > 0 && s.cannotFit(budget) && l.exempt.allow(g, budget); g.exempt {
 				oversizedLeft--
+				s.trim(budget)
 			}
 		}
 		bytes = s.due()

@@ -257,7 +257,10 @@ func TestOneParentOfATypeIsLeftToTheProgram(t *testing.T) {
 		s.assertPages(float64(n))
 	}
 
-	schema := newPage()
+	var schema *page
+	for range 2000 { // so many that their index would not fit either
+		schema = &page{Other: schema}
+	}
 	s = newStore(t)
 	s.budget = pageBytes / 2
 	measure[any](t, s.meter, 0, &row{From: schema}) // too large, so a cache refuses it
