@@ -76,11 +76,24 @@ func (c *core) offerByWorth(v *evictor, entries []*entry.Entry, lowBit uint64, o
 // offerNewcomers puts recent inserts before the pool, so that a key used only once need not wait to be sampled.
 func (c *core) offerNewcomers(v *evictor, o *operation) {
 	hashes := v.learner.Newcomers()
+	if c.offHeap == nil {
+		c.offerHashes(v, hashes, o)
+		return
+	}
+	for i, hash := range hashes {
+		s := c.dict.shardOf(hash)
+		s.mu.Lock()
+		c.offerHashes(v, hashes[i:i+1], o)
+		s.mu.Unlock()
+	}
+}
+
+func (c *core) offerHashes(v *evictor, hashes []uint32, o *operation) {
 	// Finding them all before scoring any lets their cache misses overlap.
 	var buffer [adaptive.NewcomerBatch]*entry.Entry
 	found := buffer[:0]
 	for _, hash := range hashes {
-		if e, _ := c.dict.tableFor(hash).Find(hash, nil); e != nil && e != o.replacing {
+		if e, _ := c.dict.tableFor(hash).Find(hash, nil); e != nil && !c.same(e, o.replacing) {
 			found = append(found, e)
 		}
 	}
@@ -90,15 +103,15 @@ func (c *core) offerNewcomers(v *evictor, o *operation) {
 	c.offerByWorth(v, found, newcomerBit, o)
 }
 
-// learnEviction is told that e, the victim, has left for that cause.
-func (c *core) learnEviction(v *evictor, e *entry.Entry, victim pool.Candidate, cause Cause, o *operation) {
+// learnEviction is told that the victim, which had that meta, has left for that cause.
+func (c *core) learnEviction(v *evictor, meta entry.Meta, victim pool.Candidate, cause Cause, o *operation) {
 	if victim.Score&newcomerBit != 0 {
 		v.owed -= o.cfg.samples - max(o.cfg.samples/newcomerSampleDivisor, 1)
 	}
 	if cause != Evicted || o.reclaiming {
 		return
 	}
-	v.learner.Evicted(e.Hash(), o.cfg.field(e.Meta()), c.recency.Now(), v.entries)
+	v.learner.Evicted(victim.Hash, o.cfg.field(meta), c.recency.Now(), v.entries)
 	v.untilResize--
 	if v.untilResize <= 0 {
 		v.untilResize = evictionsPerResize

@@ -1,7 +1,7 @@
 package ember
 
 // Background work runs on one ticker: active expiry, resizing, the LRU clock's seconds, forgetting
-// failed loads, and eviction toward a lowered limit. The ticker is armed only while there is work,
+// failed loads, compaction off the heap, and eviction toward a lowered limit. The ticker is armed only while there is work,
 // and holds the cache weakly, so an idle cache costs no CPU and a dropped one is collected.
 
 import (
@@ -35,7 +35,8 @@ func (c *core) runBackground(run *ticker.Run) {
 		resizing := c.resizeOnTick(cfg)
 		secondOpen := cfg.clock == nil && !c.endSecond(c.clock.Now(), cfg)
 		failuresLeft := c.forgetOldFailures(run.Period / 10)
-		run.Busy = timedKeysLeft || resizing || secondOpen || failuresLeft || c.budget.Exceeded()
+		gapsLeft := c.compactFor(run.Period / 10)
+		run.Busy = gapsLeft || timedKeysLeft || resizing || secondOpen || failuresLeft || c.budget.Exceeded()
 	} else if expires && c.cycle.wantsFastCycle(tuning) {
 		c.runExpiryCycle(tuning, tuning.fastBudget)
 	}

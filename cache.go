@@ -50,6 +50,7 @@ type core struct {
 	budget    *budget.Account
 	model     *adaptive.Model
 	typed     typed
+	offHeap   *offHeap       // nil without WithOffHeap
 	listening bool           // there is a listener
 	mark      stackmark.Mark // on the stack while the listener runs
 	expiring  atomic.Bool    // some entry has had a deadline
@@ -106,7 +107,13 @@ func (c *core) init(cfg config, key, value reflect.Type) error {
 	c.dict.init(shardsFor(&cfg))
 	if cfg.listener != nil {
 		c.listening, c.mark = true, stackmark.New()
-		c.leases.holds = make([]smallMap[*entry.Entry, *hold], len(c.dict.shards))
+		c.leases.holds = make([]smallMap[entryID, *hold], len(c.dict.shards))
+	}
+	if cfg.offHeap {
+		if err := c.initOffHeap(&cfg, key); err != nil {
+			c.clock.Stop()
+			return err
+		}
 	}
 	c.tagLog.Capacity = tagLogCapacity(&cfg)
 	c.loads.init(len(c.dict.shards))
@@ -145,6 +152,9 @@ type lookup struct {
 // for one another, so the fewer there are, the more of the next call the processor can begin meanwhile.
 func (c *Cache[K, V]) get(key K, found *lookup) (value V, ok bool) {
 	hash := c.hasher.Inline()(key)
+	if c.core.offHeap != nil {
+		return c.getOffHeap(hash, key, found)
+	}
 	deletingTags := c.core.tags.Deleting() // before the entry is found, as its documentation says
 	var e *entry.Entry
 	if t := c.core.dict.tableFor(hash); t != nil {
@@ -218,6 +228,9 @@ func (c *core) countAbsence(hash uint32, e *entry.Entry, found *lookup) {
 	c.countLookup(false)
 }
 
+// countHit records a use that found a value.
+func (c *core) countHit(uint32) { c.countLookup(true) }
+
 func (c *core) countLookup(hit bool) {
 	if tally := c.tally.Load(); tally != nil {
 		tally.Count(hit)
@@ -226,7 +239,7 @@ func (c *core) countLookup(hit bool) {
 
 // Peek is [Cache.Get] that does not count as a use of the entry.
 func (c *Cache[K, V]) Peek(key K) (value V, ok bool) {
-	e := c.findValue(c.hasher.Hash(key), key)
+	e := c.core.readable(c.findValue(c.hasher.Hash(key), key))
 	c.core.countLookup(e != nil)
 	return c.valueOf(e), e != nil
 }
@@ -299,5 +312,8 @@ func (c *core) close() {
 	c.loads.group.Close()
 	c.runInline(cleared)
 	c.drainQueue()
+	if c.offHeap != nil {
+		c.offHeap.store.ReleaseSpares(true)
+	}
 	c.awaitBackground()
 }

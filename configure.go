@@ -46,6 +46,7 @@ type config struct {
 
 	lazyFree LazyFree
 	stats    bool
+	offHeap  bool
 	seeded   bool
 	seed     uint64
 	logger   *slog.Logger
@@ -157,7 +158,7 @@ func (c *core) swap(old, cfg *config) bool {
 	if cfg.upgrading != nil {
 		cfg.needs = cfg.needs.with(*cfg.upgrading)
 	}
-	cfg.updatesInPlace = c.layout.WordValues() && !cfg.closed && !c.listening && !cfg.policy.ignoresReads() && cfg.refreshAfter == 0 &&
+	cfg.updatesInPlace = c.layout.WordValues() && !cfg.offHeap && !cfg.closed && !c.listening && !cfg.policy.ignoresReads() && cfg.refreshAfter == 0 &&
 		(c.meter.fixedValues || !cfg.needs.measures)
 	cfg.setsInPlace = cfg.updatesInPlace && cfg.ttl == 0 && cfg.idle == 0
 	return c.config.CompareAndSwap(old, cfg)
@@ -214,8 +215,11 @@ func (n entryNeeds) with(other entryNeeds) entryNeeds {
 func (n entryNeeds) covers(other entryNeeds) bool { return n.with(other) == n }
 
 func (c *core) needsOf(cfg *config) (needs entryNeeds) {
-	if min(cfg.maxMemory, cfg.maxEntrySize) != budget.Unlimited && c.meter.sizesVary() {
+	if min(cfg.maxMemory, cfg.maxEntrySize) != budget.Unlimited && c.sizesVary() {
 		needs = entryNeeds{measures: true, shape: entry.HasSize}
+	}
+	if cfg.offHeap {
+		needs.shape |= entry.HasSize
 	}
 	if cfg.maxMemory != budget.Unlimited && cfg.policy.class() == table.Timed {
 		needs.shape |= entry.HasDeadline // so that Expire needs no room in a cache that cannot make any
@@ -247,10 +251,17 @@ func (c *core) endUpgrade(needs *entryNeeds) {
 	}
 }
 
+func needsMetBy(e *entry.Entry) entryNeeds {
+	if e.Is(entry.Copy) {
+		return entryNeeds{e.Is(entry.Measured), e.Origin().Shape}
+	}
+	return entryNeeds{e.Is(entry.Measured), e.Meta().Shape()}
+}
+
 // upgradeStored rewrites the entries that lack what is needed, and drops such ones that hold no live value.
 func (c *core) upgradeStored(needs entryNeeds) error {
 	for e := range c.walk {
-		for ; e != nil && !(entryNeeds{e.Is(entry.Measured), e.Meta().Shape()}).covers(needs); e, _ = c.findKeyOf(e) {
+		for ; e != nil && !needsMetBy(e).covers(needs); e, _ = c.findKeyOf(e) {
 			if !c.config.Load().needs.covers(needs) {
 				return nil // another call ended the upgrade; Configure will notice
 			}

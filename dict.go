@@ -45,6 +45,7 @@ type dict struct {
 	// They stand apart from the shards, so that readers do not share a cache line with a lock.
 	tables [maxShards]atomic.Pointer[table.Table]
 	shards []shard
+	memory table.Memory // nil on the heap
 }
 
 // A shard is the writers' side of a part of the dict. Its lock guards its fields, all changes to its
@@ -55,9 +56,10 @@ type shard struct {
 	timed             int   // entries that can expire
 	bytes             int64 // the cost of the entries
 	evicted, expired  uint64
-	flights           int   // registered in core.loads
-	absences          int32 // entries that cache an ErrNotFound
-	index, firstTable uint8 // in dict.shards and dict.tables
+	flights           int32  // registered in core.loads
+	serial            uint32 // of its latest entry off the heap
+	absences          int32  // entries that cache an ErrNotFound
+	index, firstTable uint8  // in dict.shards and dict.tables
 }
 
 // A briefMutex is mostly held for tens of nanoseconds. sync.Mutex looks again only after a pause
@@ -111,15 +113,15 @@ func (d *dict) eachShard(visit func(*shard)) {
 	}
 }
 
-// holds reports whether e is in the dict.
-func (d *dict) holds(e *entry.Entry) bool {
-	found, _ := d.tableFor(e.Hash()).Find(e.Hash(), is(e))
+// inDict reports whether e is in the dict. Off the heap, the lock is held.
+func (c *core) inDict(e *entry.Entry) bool {
+	found, _ := c.dict.tableFor(e.Hash()).Find(e.Hash(), c.is(e))
 	return found != nil
 }
 
 // is returns a test for being the very entry e.
-func is(e *entry.Entry) func(*entry.Entry) bool {
-	return func(other *entry.Entry) bool { return other == e }
+func (c *core) is(e *entry.Entry) func(*entry.Entry) bool {
+	return func(other *entry.Entry) bool { return c.same(other, e) }
 }
 
 // hasKeyOf returns a test for having the key of e.
@@ -127,8 +129,16 @@ func (c *core) hasKeyOf(e *entry.Entry) func(*entry.Entry) bool {
 	return func(other *entry.Entry) bool { return other == e || c.typed.sameKey(other, e) }
 }
 
-// findKeyOf returns what the dict holds for e's key, live or not, and its place.
+// findKeyOf returns what the dict holds for e's key, live or not, and its place. No lock is held.
 func (c *core) findKeyOf(e *entry.Entry) (*entry.Entry, table.Place) {
+	if c.offHeap != nil {
+		return c.findCopy(e.Hash(), c.hasKeyOf(e)), table.Place{}
+	}
+	return c.findKeyLocked(e)
+}
+
+// findKeyLocked is findKeyOf under the shard's lock. Export its result before that is released.
+func (c *core) findKeyLocked(e *entry.Entry) (*entry.Entry, table.Place) {
 	return c.dict.tableFor(e.Hash()).Find(e.Hash(), c.hasKeyOf(e))
 }
 
@@ -171,10 +181,14 @@ func (c *core) resize(s *shard, steps int, ceiling int64) bool {
 		return false
 	case s.count == 0:
 		c.budget.ReleaseBytes(c.dropTables(s))
+		for ; t != nil; t = t.Next() {
+			t.Free()
+		}
 		return false
 	case t.Next() != nil:
 		if t.Rehash(steps, c.clock) {
 			c.dict.setTable(s, t.Next())
+			t.Free()
 			c.counts.tableBytes.Add(-table.Cost(t.Len()))
 			c.budget.ReleaseBytes(table.Cost(t.Len()))
 		}
@@ -221,13 +235,13 @@ func (d *dict) crowded(hash uint32) bool {
 
 // addFirstTable gives an empty shard a table, which the caller has room for. The lock is held.
 func (c *core) addFirstTable(s *shard) *table.Table {
-	t := table.New(1, len(c.dict.shards))
+	t := table.New(1, len(c.dict.shards), c.dict.memory)
 	c.counts.tableBytes.Add(smallestTableCost)
 	c.dict.setTable(s, t)
 	return t
 }
 
-// dropTables detaches s's tables and returns their cost, which the caller releases. The lock is held.
+// dropTables detaches s's tables and returns their cost, which the caller releases, as it frees them. The lock is held.
 func (c *core) dropTables(s *shard) (cost int64) {
 	for t := c.dict.tableOf(s); t != nil; t = t.Next() {
 		cost += table.Cost(t.Len())

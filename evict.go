@@ -5,7 +5,7 @@ package ember
 //
 // Samples are consecutive chains, as in Redis, but each draw resumes where the last one ended.
 // Hash order is random, so this is sampling without replacement: no entry is overlooked for long,
-// and the processor sees the next buckets coming. Sampling takes no lock. A candidate is checked
+// and the processor sees the next buckets coming. On the heap, sampling takes no lock. A candidate is checked
 // again under its shard's lock, and spared if a use has changed its field since it was sampled.
 //
 // An evictor is a place in the dict from which to sample, with a pool. Each ranges over the whole
@@ -205,14 +205,17 @@ func (c *core) sample(v *evictor, o *operation) (found bool) {
 	var buffer [maxDrawn]*entry.Entry
 	for shardsLeft := len(c.dict.shards) + 1; v.owed > 0; {
 		want := min(max(v.owed, v.batch), maxBatch)
-		drawn, ended := c.dict.tableOf(&c.dict.shards[v.shard]).Sweep(&v.cursor, o.cfg.policy.class(), want, buffer[:0])
+		s := &c.dict.shards[v.shard]
+		c.lockIfOffHeap(s)
+		drawn, ended := c.dict.tableOf(s).Sweep(&v.cursor, o.cfg.policy.class(), want, buffer[:0])
 		if o.replacing != nil {
-			drawn = slices.DeleteFunc(drawn, is(o.replacing))
+			drawn = slices.DeleteFunc(drawn, c.is(o.replacing))
 		}
 		drawn = drawn[:min(len(drawn), len(buffer))] // only colliding hashes make a chain that long
 		v.owed -= len(drawn)
 		found = found || len(drawn) > 0
 		c.offerSamples(v, drawn, o)
+		c.unlockIfOffHeap(s)
 		if !ended {
 			continue
 		}
@@ -285,18 +288,21 @@ func (c *core) sampledState(e *entry.Entry, score uint64, cfg *config) uint32 {
 func (c *core) evictFromPool(v *evictor, o *operation) bool {
 	for cfg := o.cfg; !v.pool.Empty(); {
 		victim, cause := v.pool.Pop(), Evicted
+		var meta entry.Meta
 		unchanged := func(e *entry.Entry) bool {
-			return c.sampledState(e, victim.Score, cfg) == victim.State && e != o.replacing && (cfg.policy.class() == table.All || e.Timed())
+			return c.sampledState(e, victim.Score, cfg) == victim.State && !c.same(e, o.replacing) && (cfg.policy.class() == table.All || e.Timed())
 		}
 		e := c.unlinkIf(victim.Hash, unchanged, o, func(_ *shard, e *entry.Entry) (Cause, bool) {
-			cause = c.causeOr(e, Evicted, o.now)
+			if e != nil {
+				cause, meta = c.causeOr(e, Evicted, o.now), e.Meta()
+			}
 			return cause, cause != Evicted || victim.Score != expiredScore
 		})
 		if e == nil {
 			continue
 		}
 		if cfg.format == adaptiveField {
-			c.learnEviction(v, e, victim, cause, o)
+			c.learnEviction(v, meta, victim, cause, o)
 		}
 		return true
 	}

@@ -37,7 +37,7 @@ const (
 )
 
 func (c *core) gone(e *entry.Entry, now int64) bool {
-	return now >= e.Deadline(c.clock) || e.Tags().AnyDeleted()
+	return now >= e.Deadline(c.clock) || c.tagsOf(e).AnyDeleted()
 }
 
 // causeOr returns why e is gone, or otherwise if it is live or nil. The shard's lock is held.
@@ -46,7 +46,7 @@ func (c *core) causeOr(e *entry.Entry, otherwise Cause, now int64) Cause {
 	case e == nil || !e.Has(entry.HasDeadline):
 	case e.Expire(now, c.clock):
 		return Expired
-	case e.Tags().AnyDeleted():
+	case c.tagsOf(e).AnyDeleted():
 		return Deleted
 	}
 	return otherwise
@@ -112,7 +112,7 @@ func (c *core) reap(e *entry.Entry, o *operation) (gone bool) {
 	if o.cfg.passiveExpiry && e.SteadyDeadline() == clock.Past {
 		return true
 	}
-	c.unlinkIf(e.Hash(), is(e), o, func(_ *shard, e *entry.Entry) (Cause, bool) {
+	c.unlinkIf(e.Hash(), c.is(e), o, func(_ *shard, e *entry.Entry) (Cause, bool) {
 		cause := c.causeOr(e, unreported, o.now)
 		gone = cause != unreported
 		return cause, cause == Deleted || cause == Expired && !o.cfg.passiveExpiry
@@ -124,15 +124,21 @@ func (c *core) reap(e *entry.Entry, o *operation) (gone bool) {
 func (c *core) useIfLive(e *entry.Entry) *entry.Entry {
 	for {
 		e = c.live(e)
-		if e == nil || e.Lifetime().Idle == 0 || e.Slide(c.clock.Now(), 0) {
+		if e == nil || e.Lifetime().Idle == 0 {
 			return e
 		}
+		now, inTime := c.clock.Now(), true
+		c.withStored(e, func(e *entry.Entry) { inTime = e.Slide(now, 0) })
+		if inTime {
+			return e
+		}
+		e, _ = c.findKeyOf(e)
 	}
 }
 
 // useIfSurelyLive is the usual case of useIfLive. It reports false if e holds no value, or if deciding needs more than the clock's bound.
 func (c *core) useIfSurelyLive(e *entry.Entry, bound int64, deletingTags bool) bool {
-	if !e.Present() || deletingTags && e.Tags().AnyDeleted() || bound >= e.Deadline(c.clock) {
+	if !e.Present() || deletingTags && c.tagsOf(e).AnyDeleted() || bound >= e.Deadline(c.clock) {
 		return false
 	}
 	switch idle := e.Lifetime().Idle; {
@@ -242,8 +248,10 @@ func (c *core) runExpiryCycle(t expiryTuning, limit time.Duration) bool {
 // expiryRound reports whether s deserves another round.
 func (c *core) expiryRound(s *shard, t expiryTuning, total *survey) bool {
 	o := c.begin()
-	now, cursor, first := c.readClock(&o), &c.cycle.cursors[s.index], c.dict.tableOf(s)
+	now, cursor := c.readClock(&o), &c.cycle.cursors[s.index]
 	var buffer [80]*entry.Entry
+	c.lockIfOffHeap(s)
+	first := c.dict.tableOf(s)
 	drawn, ended := first.Sweep(cursor, table.Timed, t.keysPerRound, buffer[:0])
 	if ended && len(drawn) == 0 {
 		drawn, _ = first.Sweep(cursor, table.Timed, t.keysPerRound, drawn)
@@ -251,11 +259,12 @@ func (c *core) expiryRound(s *shard, t expiryTuning, total *survey) bool {
 	due := drawn[:0]
 	for _, e := range drawn {
 		if deadline := e.Deadline(c.clock); now >= deadline {
-			due = append(due, e)
+			due = append(due, c.export(e))
 		} else {
 			total.ttlSum += float64(clock.Until(deadline, now))
 		}
 	}
+	c.unlockIfOffHeap(s)
 	c.reapAll(due, &o)
 	total.rounds++
 	total.seen += len(drawn)
@@ -267,11 +276,11 @@ func (c *core) expiryRound(s *shard, t expiryTuning, total *survey) bool {
 	return 100*len(due)/max(len(drawn), 1) > t.acceptableStale
 }
 
-// reapAll removes those of the entries that are gone, and returns the earliest deadline of the others.
+// reapAll removes entries that were due, and returns the earliest deadline of those that turn out not to be gone.
 func (c *core) reapAll(entries []*entry.Entry, o *operation) (earliest int64) {
 	earliest = clock.Never
 	for _, e := range entries {
-		if o.now < e.Deadline(c.clock) || !c.reap(e, o) {
+		if !c.reap(e, o) {
 			earliest = min(earliest, e.Deadline(c.clock))
 		}
 	}
@@ -296,14 +305,7 @@ func (c *core) expireNextDueGroup(now int64) {
 	for t := c.dict.tableOf(s); t != nil; t = t.Next() {
 		if group := t.NextDue(max(x.indexGroup-passed, 0), dueBy); group < t.Groups() {
 			x.indexGroup = passed + group + 1
-			var buffer [table.GroupSize * growLoad]*entry.Entry
-			s.mu.Lock()
-			entries := t.TakeGroup(buffer[:0], group)
-			s.mu.Unlock()
-			earliest := c.reapAll(entries, &o)
-			s.mu.Lock()
-			t.NoteDeadline(group, earliest)
-			s.mu.Unlock()
+			c.expireGroup(s, t, group, &o)
 			c.finish(&o)
 			return
 		}
@@ -312,6 +314,27 @@ func (c *core) expireNextDueGroup(now int64) {
 	x.indexShard, x.indexGroup = (x.indexShard+1)%len(c.dict.shards), 0
 	x.shardsOwed--
 	x.shardsToReadWhole = max(x.shardsToReadWhole-1, 0)
+}
+
+// expireGroup removes the expired keys of one group of t's buckets, and brings the group's place in the index up to date.
+func (c *core) expireGroup(s *shard, t *table.Table, group int, o *operation) {
+	var buffer [table.GroupSize * growLoad]*entry.Entry
+	due, earliest := buffer[:0], clock.Never
+	s.mu.Lock()
+	if t.BelongsTo(c.dict.tableOf(s)) {
+		for _, e := range t.TakeGroup(buffer[:0], group) {
+			if deadline := e.Deadline(c.clock); o.now >= deadline {
+				due = append(due, c.export(e))
+			} else {
+				earliest = min(earliest, deadline)
+			}
+		}
+	}
+	s.mu.Unlock()
+	earliest = min(earliest, c.reapAll(due, o))
+	s.mu.Lock()
+	t.NoteDeadline(group, earliest)
+	s.mu.Unlock()
 }
 
 func (x *expiryCycle) record(total survey, elapsed time.Duration) {

@@ -20,7 +20,7 @@ func (c *Cache[K, V]) CollideAllHashes() { c.hasher = keyhash.Colliding[K]() }
 func (c *Cache[K, V]) Flights() int { return c.core.countFlights() }
 
 func (c *core) countFlights() (n int) {
-	c.dict.eachShard(func(s *shard) { n += s.flights })
+	c.dict.eachShard(func(s *shard) { n += int(s.flights) })
 	_, failures := c.loads.failures.oldest()
 	return n - failures
 }
@@ -31,7 +31,7 @@ func (c *Cache[K, V]) BackgroundIsAwake() bool { return c.core.ticker.Awake() }
 // CheckInvariants validates the whole structure. No call may be in progress, and no cleared table
 // may be waiting in the queue.
 func (c *Cache[K, V]) CheckInvariants() error {
-	return c.core.checkInvariants(func(e *entry.Entry) uint32 { return c.hasher.Hash(c.keyOf(e)) })
+	return c.core.checkInvariants(func(e *entry.Entry) uint32 { return c.hasher.Hash(c.borrowKey(e)) })
 }
 
 func (c *core) checkInvariants(hashOf func(*entry.Entry) uint32) error {
@@ -71,13 +71,14 @@ func (a *audit) equal(what string, recorded, found int64) {
 }
 
 func (a *audit) findable(e *entry.Entry) bool {
-	found, _ := a.cache.findKeyOf(e)
+	found, _ := a.cache.findKeyLocked(e)
 	return found == e && a.hashOf(e) == e.Hash()
 }
 
 func (a *audit) shard(s *shard) {
 	c := a.cache
-	var count, timed, bytes, tables, flights int64
+	var count, timed, bytes, tables, flights, tagged int64
+	stored := map[entryID]bool{}
 	for t := c.dict.tableOf(s); t != nil; t = t.Next() {
 		tables++
 		a.tableBytes += table.Cost(t.Len())
@@ -94,14 +95,16 @@ func (a *audit) shard(s *shard) {
 			if !e.Present() {
 				a.absences++
 			}
-			if e.Tags() != nil {
-				a.tags = append(a.tags, e.Tags())
+			if links := c.tagsOf(e); links != nil {
+				a.tags = append(a.tags, links)
+				tagged++
 			}
+			stored[c.idOf(e)] = true
 		}
 	}
 	if c.listening {
-		for e, h := range c.leases.holds[s.index].byKey {
-			a.require(h.leases > 0 && a.findable(e), "a hold outlived its leases or its entry")
+		for id, h := range c.leases.holds[s.index].byKey {
+			a.require(h.leases > 0 && stored[id], "a hold outlived its leases or its entry")
 		}
 	}
 	if loads := c.loads.byShard[s.index]; loads != nil {
@@ -113,6 +116,9 @@ func (a *audit) shard(s *shard) {
 				}
 			}
 		}
+	}
+	if c.offHeap != nil {
+		a.equal("a shard's links", int64(len(c.offHeap.links[s.index].byKey)), tagged)
 	}
 	a.require(tables <= 2, "a shard has more than two tables")
 	a.equal("a shard's count", int64(s.count), count)

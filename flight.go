@@ -200,7 +200,7 @@ func (c *core) validFlight(s *shard, holder *entry.Entry) *flight {
 }
 
 func (c *core) isRegistered(s *shard, f *flight) bool {
-	return c.findFlight(s, f.holder.Hash(), is(f.holder)) == f
+	return c.findFlight(s, f.holder.Hash(), func(holder *entry.Entry) bool { return holder == f.holder }) == f
 }
 
 // register adds f, whose key has no flight. The lock is held.

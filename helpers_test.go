@@ -18,12 +18,15 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/ember/ember"
+	"github.com/ember/ember/internal/offheap"
 )
 
 type (
 	intCache  = ember.Cache[string, int]
 	intLoader = func(context.Context, string) (int, error)
 )
+
+func init() { offheap.Poison.Store(true) }
 
 var errSource = errors.New("the source is down")
 

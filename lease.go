@@ -50,8 +50,8 @@ type leaseSlots [16]struct {
 }
 
 type leases struct {
-	slots atomic.Pointer[leaseSlots]      // made for the first lease
-	holds []smallMap[*entry.Entry, *hold] // by shard, if there is a listener
+	slots atomic.Pointer[leaseSlots] // made for the first lease
+	holds []smallMap[entryID, *hold] // by shard, if there is a listener
 }
 
 // A hold counts the leases on one value.
@@ -59,9 +59,9 @@ type hold struct {
 	cache  *core
 	shard  *shard
 	leases int
-	entry  *entry.Entry // its key in leases.holds, while the value is stored
-	owed   notice       // once the value has left
-	shared ticket       // its own lease on another hold, if the value had that one first
+	entry  entryID // its key in leases.holds, while the value is stored
+	owed   notice  // once the value has left
+	shared ticket  // its own lease on another hold, if the value had that one first
 }
 
 // Acquire is [Cache.Get] that also takes a lease on the value. Release it when done.
@@ -85,10 +85,15 @@ func (c *core) leaseLatest(e *entry.Entry) (*entry.Entry, ticket) {
 	return nil, ticket{}
 }
 
-// lease takes a lease on e's value, unless e has left the dict.
+// lease takes a lease on e's value and makes that readable, unless e has left the dict.
 func (c *core) lease(e *entry.Entry) (ticket, bool) {
-	if !c.listening {
+	switch {
+	case !c.loadValue(e):
+		return ticket{}, false
+	case !c.listening:
 		return ticket{}, true
+	case c.offHeap != nil:
+		return c.leaseWithHold(e) // a slot could not tell a copy from another
 	}
 	if c.leases.slots.Load() == nil {
 		c.leases.slots.CompareAndSwap(nil, new(leaseSlots))
@@ -98,7 +103,7 @@ func (c *core) lease(e *entry.Entry) (ticket, bool) {
 	for i := range own {
 		if slot := &own[i]; slot.entry.Load() == nil && slot.entry.CompareAndSwap(nil, e) {
 			t := ticket{slot, slot.generation.Load()}
-			if c.dict.holds(e) {
+			if c.inDict(e) {
 				return t, true
 			}
 			t.release()
@@ -112,7 +117,7 @@ func (c *core) leaseWithHold(e *entry.Entry) (ticket, bool) {
 	s := c.dict.shardOf(e.Hash())
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if !c.dict.holds(e) {
+	if !c.inDict(e) {
 		return ticket{}, false
 	}
 	return c.holdOn(s, e).newTicket(), true
@@ -120,7 +125,7 @@ func (c *core) leaseWithHold(e *entry.Entry) (ticket, bool) {
 
 // holdOn returns e's hold, which it makes if need be. The lock is held.
 func (c *core) holdOn(s *shard, e *entry.Entry) *hold {
-	h := c.leases.holds[s.index].byKey[e]
+	h := c.leases.holds[s.index].byKey[c.idOf(e)]
 	if h == nil {
 		h = &hold{cache: c, shard: s}
 		h.attach(e)
@@ -186,7 +191,7 @@ func (h *hold) release() {
 		if holds := &c.leases.holds[s.index]; holds.byKey[h.entry] == h {
 			holds.remove(h.entry)
 		}
-		owed, h.owed, h.entry = h.owed, owed, nil
+		owed, h.owed, h.entry = h.owed, owed, entryID{}
 		shared = h.shared
 	}
 	s.mu.Unlock()
@@ -221,29 +226,33 @@ func (h *hold) leaveToLeases(n notice) bool {
 // attach makes h a hold on a stored entry. That has one already if a loader returned a value that is leased. The lock is held.
 func (h *hold) attach(e *entry.Entry) {
 	holds := &h.cache.leases.holds[h.shard.index]
-	if first := holds.byKey[e]; first != nil {
+	id := h.cache.idOf(e)
+	if first := holds.byKey[id]; first != nil {
 		h.shared = first.newTicket()
 		return
 	}
-	h.entry = e
-	holds.put(e, h)
+	h.entry = id
+	holds.put(id, h)
 }
 
 // takeHold removes and returns the hold on e, which has left the dict, or nil if it has no leases. The lock is held.
 func (c *core) takeHold(s *shard, e *entry.Entry) *hold {
 	c.moveLeasesToHolds(s, e)
 	holds := &c.leases.holds[s.index]
-	h := holds.byKey[e]
+	if len(holds.byKey) == 0 {
+		return nil
+	}
+	h := holds.byKey[c.idOf(e)]
 	if h != nil {
-		holds.remove(e)
+		holds.remove(h.entry)
 	}
 	return h
 }
 
 // takeHolds is takeHold for all entries of a shard that has been cleared.
-func (c *core) takeHolds(s *shard) map[*entry.Entry]*hold {
+func (c *core) takeHolds(s *shard) map[entryID]*hold {
 	c.moveLeasesToHolds(s, nil)
 	holds := c.leases.holds[s.index].byKey
-	c.leases.holds[s.index] = smallMap[*entry.Entry, *hold]{}
+	c.leases.holds[s.index] = smallMap[entryID, *hold]{}
 	return holds
 }

@@ -126,7 +126,11 @@ func (c *core) touch(e *entry.Entry) {
 		return
 	}
 	if used := cfg.formatted(c.usedField(cfg, cfg.field(meta), e.Hash())); used != meta.Field() {
-		e.SetField(meta, used)
+		if c.offHeap == nil {
+			e.SetField(meta, used)
+		} else {
+			c.withStored(e, func(e *entry.Entry) { e.SetField(e.Meta(), used) })
+		}
 	}
 }
 

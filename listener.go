@@ -117,6 +117,12 @@ func (c *core) dispatch(n notice) {
 			c.config.Load().log().Error("ember: the listener panicked", "panic", problem, "stack", string(debug.Stack()))
 		}
 	}()
+	if n.entry.Is(entry.Stored) {
+		n.entry = c.takeOut(n.entry)
+		if n.entry == nil {
+			return
+		}
+	}
 	stackmark.Call(c.mark, func() { c.typed.callListener(n.entry, n.cause) })
 }
 

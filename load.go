@@ -179,6 +179,8 @@ func (c *core) answerWith(e *entry.Entry, r *request) (a answer, ok bool) {
 	a.entry, ok = e, true
 	if r.lease {
 		a.ticket, ok = c.lease(e)
+	} else {
+		ok = c.loadValue(e)
 	}
 	return a, ok
 }
@@ -305,8 +307,8 @@ func (c *core) join(ctx context.Context, w *waiter, r *request, now int64, ended
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	cfg := c.config.Load()
-	if current, _ := c.findKeyOf(w.holder); c.causeOr(current, unreported, now) == unreported {
-		w.old = current
+	if current, _ := c.findKeyLocked(w.holder); c.causeOr(current, unreported, now) == unreported {
+		w.old = c.export(current)
 	}
 	switch {
 	case cfg.closed:

@@ -58,8 +58,8 @@ func (c *core) logEstimate(t reflect.Type) {
 		" store a pointer and hold no lock during the write, or give the type a CacheSize() int64 method", "type", t.String())
 }
 
-// sizesVary reports whether entries of one shape can differ in size.
-func (m *meter) sizesVary() bool { return m.custom || !m.Fixed() }
+// sizesVary reports whether an entry must be measured for its size to be known. Off the heap, its bytes are its size.
+func (c *core) sizesVary() bool { return c.meter.custom || c.offHeap == nil && !c.meter.Fixed() }
 
 // An entrySize is what is known of the size of a write's key and value. It outlasts the write's attempts.
 type entrySize struct {
@@ -81,6 +81,9 @@ func (s *entrySize) shape() entry.Shape {
 }
 
 func (c *core) sizeOfStored(e *entry.Entry) entrySize {
+	if c.offHeap != nil {
+		return entrySize{bytes: e.Origin().Bytes, flags: e.Flags() &^ entry.Copy, judged: true}
+	}
 	return entrySize{bytes: c.layout.Cost(e) - c.layout.OwnCost(e), shares: e.Shares(), flags: e.Flags(), judged: true}
 }
 
@@ -174,6 +177,7 @@ func isReference(kind reflect.Kind) bool {
 // not leave the cache when one replaces the other. It runs none of the caller's code.
 func (c *core) sameObject(a, b *entry.Entry) bool {
 	switch kind := c.meter.valueKind; {
+	case c.offHeap != nil: // values are copies
 	case kind == reflect.Slice || kind == reflect.Interface:
 		return sameReference(c.meter.reflectValue(a), c.meter.reflectValue(b))
 	case isReference(kind):

@@ -31,7 +31,7 @@ func TestModel(t *testing.T) {
 	seed := uint64(0)
 	for policy := range ember.AdaptiveCost + 1 {
 		for _, limits := range modelLimitChoices {
-			for _, variant := range []modelVariant{0, modelColliding, modelNoListener | modelFixedSize} {
+			for _, variant := range []modelVariant{0, modelColliding, modelNoListener | modelFixedSize, modelOffHeap, modelOffHeap | modelColliding | modelNoListener} {
 				seed++
 				t.Run(fmt.Sprintf("%v/%v/%v", policy, limits, variant), func(t *testing.T) {
 					runModel(t, policy, limits, variant, modelScript(seed, 1500))
@@ -43,7 +43,7 @@ func TestModel(t *testing.T) {
 
 // A long script also changes the policy and limits, and shows that the steps reach what they are meant to.
 func TestModelReconfigured(t *testing.T) {
-	for _, variant := range []modelVariant{0, modelColliding | modelFixedSize} {
+	for _, variant := range []modelVariant{0, modelColliding | modelFixedSize, modelOffHeap} {
 		t.Run(variant.String(), func(t *testing.T) {
 			m := runModel(t, ember.Adaptive, modelLimits{entries: 400}, variant|modelReconfigured, modelScript(1, 40_000))
 			for cause := ember.Deleted; cause <= ember.Rejected; cause++ {
@@ -87,14 +87,15 @@ func (l modelLimits) String() string { return fmt.Sprintf("%d-entries-%d-bytes",
 type modelVariant uint8
 
 const (
-	modelColliding    modelVariant = 1 << iota // all hashes are equal
-	modelNoListener                            // evictions are learnt by looking
-	modelFixedSize                             // there is no sizer
-	modelReconfigured                          // Configure may change the policy and limits too
+	modelColliding  modelVariant = 1 << iota // all hashes are equal
+	modelNoListener                          // evictions are learnt by looking
+	modelFixedSize                           // there is no sizer
+	modelOffHeap
+	modelReconfigured // Configure may change the policy and limits too
 )
 
 func (v modelVariant) String() string {
-	return fmt.Sprintf("colliding=%t,listener=%t,sizer=%t", v&modelColliding != 0, v&modelNoListener == 0, v&modelFixedSize == 0)
+	return fmt.Sprintf("colliding=%t,listener=%t,sizer=%t,offheap=%t", v&modelColliding != 0, v&modelNoListener == 0, v&modelFixedSize == 0, v&modelOffHeap != 0)
 }
 
 // Each modelValue is written once, so that it names one write. 0 stands for no value.
@@ -207,6 +208,9 @@ func (m *model) open(t *testing.T) {
 	if m.variant&modelFixedSize == 0 {
 		opts = append(opts, ember.WithSizer(func(_ int, value modelValue) int64 { return int64(value%7) * 60 }))
 	}
+	if m.variant&modelOffHeap != 0 {
+		opts = append(opts, ember.WithOffHeap())
+	}
 	cache, err := ember.New[int, modelValue](opts...)
 	require.NoError(t, err)
 	if m.variant&modelColliding != 0 {
@@ -240,6 +244,7 @@ func (m *model) close() {
 	}
 	m.audit()
 	m.expect(m.stats.UsedBytes == 0, "%d bytes are in use after Close", m.stats.UsedBytes)
+	m.expect(m.stats.MappedBytes == 0, "%d bytes are mapped after Close", m.stats.MappedBytes)
 }
 
 // abort lets the bubble end after a failure, and shows how it came about.

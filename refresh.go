@@ -32,7 +32,11 @@ func (c *core) claimRefresh(e *entry.Entry, now int64) bool {
 	if after := c.config.Load().refreshAfter; after > 0 {
 		gap = min(gap, after/attemptShare)
 	}
-	return e.MoveAttempt(next, entry.NewAttempt(clock.Add(now, gap), next.Failures()))
+	claimed := false
+	c.withStored(e, func(e *entry.Entry) {
+		claimed = e.MoveAttempt(next, entry.NewAttempt(clock.Add(now, gap), next.Failures()))
+	})
+	return claimed
 }
 
 // refresh starts a background load for those of the stale entries that are still current and not being loaded.
@@ -63,7 +67,7 @@ func (c *core) startRefresh(l *load, e *entry.Entry) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	f := c.validFlight(s, e)
-	if c.dict.holds(e) && !e.Tags().AnyDeleted() && (f == nil || f.load == nil || f.load != l && !f.load.call.Usable()) {
+	if c.inDict(e) && !e.Tags().AnyDeleted() && (f == nil || f.load == nil || f.load != l && !f.load.call.Usable()) {
 		c.startFlight(s, l, holder, e, f)
 		c.loads.refreshes.Add(1)
 	}

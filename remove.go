@@ -16,7 +16,7 @@ import (
 
 // unlinkIf finds the entry with this hash that match accepts, and removes it if judge says so, with
 // judge's cause. judge is asked even if there is none. Both run under the shard's lock.
-// It returns the entry if it removed one.
+// It returns the entry if it removed one; off the heap, that has been freed and must not be read.
 func (c *core) unlinkIf(hash uint32, match func(*entry.Entry) bool, o *operation, judge func(*shard, *entry.Entry) (Cause, bool)) *entry.Entry {
 	s := c.dict.shardOf(hash)
 	s.mu.Lock()
@@ -31,6 +31,9 @@ func (c *core) unlinkIf(hash uint32, match func(*entry.Entry) bool, o *operation
 	c.retire(s, e, cause, o)
 	c.resizeOnWrite(s, t, o)
 	s.mu.Unlock()
+	if !o.takes {
+		c.freeUnlinked(o)
+	}
 	return e
 }
 
@@ -38,11 +41,10 @@ func (c *core) unlinkIf(hash uint32, match func(*entry.Entry) bool, o *operation
 func (c *core) retire(s *shard, e *entry.Entry, cause Cause, o *operation) {
 	s.charge(-1, -c.layout.Cost(e), e.Timed(), o)
 	if e.Has(entry.HasExtras) {
-		if o.passesTags && e == o.replacing {
-			o.credit.Bytes += c.meter.Detach(e.Shares())
-		} else {
-			o.credit.Bytes += c.detach(e)
+		if links := c.takeLinks(s, e); !o.passesTags || !c.same(e, o.replacing) {
+			o.credit.Bytes += c.tags.Detach(links)
 		}
+		o.credit.Bytes += c.meter.Detach(e.Shares())
 		if !e.Present() {
 			s.absences--
 			c.counts.absences.Add(-1)
@@ -57,15 +59,13 @@ func (c *core) retire(s *shard, e *entry.Entry, cause Cause, o *operation) {
 	if c.listening && e.Present() && !c.leaveToLeases(c.takeHold(s, e), o.noticeOf(e, cause)) && cause != unreported {
 		o.notify(e, cause)
 	}
-}
-
-// detach takes e out of its tags and shares, and returns the bytes that this frees.
-func (c *core) detach(e *entry.Entry) int64 {
-	return c.tags.Detach(e.Tags()) + c.meter.Detach(e.Shares())
+	if c.offHeap != nil && (!c.listening || !e.Present() || cause == unreported) {
+		o.unlinked = e // otherwise it is freed when it is reported
+	}
 }
 
 // removeKey deletes a key, ends its load and finishes o, unless seen is not nil and no longer the
-// key's version. It returns the entry if that held a live value.
+// key's version. It returns the entry if that held a live value, but only Take's may be read.
 func (c *core) removeKey(hash uint32, isKey func(*entry.Entry) bool, cause Cause, seen *version, o *operation) (live *entry.Entry, done bool) {
 	c.readClockIfNeeded(o)
 	c.unlinkIf(hash, isKey, o, func(s *shard, e *entry.Entry) (Cause, bool) {
@@ -78,9 +78,13 @@ func (c *core) removeKey(hash uint32, isKey func(*entry.Entry) bool, cause Cause
 		if done {
 			c.endFlight(s, hash, isKey, o)
 		}
+		o.takes = c.offHeap != nil && done && live != nil && cause == unreported
 		return cause, done
 	})
 	c.finish(o)
+	if o.takes {
+		live = c.takeOut(live)
+	}
 	return live, done
 }
 
@@ -88,7 +92,7 @@ func (c *core) removeKey(hash uint32, isKey func(*entry.Entry) bool, cause Cause
 func (c *core) discard(e *entry.Entry) {
 	o := c.begin()
 	c.readClockIfNeeded(&o)
-	c.unlinkIf(e.Hash(), is(e), &o, func(_ *shard, e *entry.Entry) (Cause, bool) {
+	c.unlinkIf(e.Hash(), c.is(e), &o, func(_ *shard, e *entry.Entry) (Cause, bool) {
 		cause := c.causeOr(e, unreported, o.now)
 		return cause, cause != unreported || !e.Present()
 	})
@@ -142,7 +146,7 @@ func (c *core) deleteFunc(match func(*entry.Entry) (word uintptr, ok bool)) (rem
 		if !walked.Present() {
 			c.discard(walked)
 		}
-		for e := c.findValueOf(walked); e != nil; e = c.findValueOf(walked) {
+		for e := c.readable(c.findValueOf(walked)); e != nil; e = c.readable(c.findValueOf(walked)) {
 			word, ok := match(e)
 			if !ok {
 				break
@@ -201,7 +205,7 @@ func (c *core) unlinkTagged(record *tags.Record, o *operation) (removed int, mor
 		if link == nil {
 			return removed, false
 		}
-		tagged := func(e *entry.Entry) bool { return e.Tags().Has(record) }
+		tagged := func(e *entry.Entry) bool { return c.tagsOf(e).Has(record) }
 		c.unlinkIf(link.EntryHash(), tagged, o, func(_ *shard, e *entry.Entry) (Cause, bool) {
 			if e == nil {
 				o.credit.Bytes += c.tags.Unlist(link) // its entry is in a cleared table, or has just left
@@ -238,12 +242,12 @@ func (c *core) clear(cause Cause) *job {
 	j := &job{cause: cause, now: o.now, cfg: o.cfg}
 	c.budget.ReleaseBytes(c.tags.WriteOff() + c.meter.WriteOff())
 	c.dict.eachShard(func(s *shard) {
-		cleared := clearedShard{table: c.dict.tableOf(s)}
+		cleared := clearedShard{shard: s, table: c.dict.tableOf(s)}
 		freed := budget.Room{Entries: int64(s.count), Bytes: s.bytes + c.dropTables(s)}
 		if c.listening {
 			cleared.holds = c.takeHolds(s)
 		}
-		if cleared.table != nil && (c.listening || c.tags.Used() || c.meter.Used()) {
+		if cleared.table != nil && (c.listening || c.tags.Used() || c.meter.Used() || c.offHeap != nil) {
 			j.cleared = append(j.cleared, cleared)
 		}
 		j.objects += int64(s.count - int(s.absences))
@@ -261,9 +265,10 @@ func (c *core) clear(cause Cause) *job {
 
 // A clearedShard is what clear took from a shard.
 type clearedShard struct {
+	shard *shard
 	table *table.Table
 	home  int // the next chain of table
-	holds map[*entry.Entry]*hold
+	holds map[entryID]*hold
 }
 
 // nextCleared detaches the entries in the next chain of j's tables, and appends their notices.
@@ -272,8 +277,16 @@ func (c *core) nextCleared(j *job, notices []notice) []notice {
 	var buffer [2 * table.Slots]*entry.Entry
 	o := operation{cfg: j.cfg}
 	for _, e := range from.table.AppendChain(buffer[:0], from.home, table.All) {
-		c.budget.ReleaseBytes(c.detach(e))
+		if e.Has(entry.HasExtras) {
+			c.lockIfOffHeap(from.shard)
+			links := c.takeLinks(from.shard, e)
+			c.unlockIfOffHeap(from.shard)
+			c.budget.ReleaseBytes(c.tags.Detach(links) + c.meter.Detach(e.Shares()))
+		}
 		if !c.listening || !e.Present() {
+			if c.offHeap != nil {
+				c.freeStored(e)
+			}
 			continue
 		}
 		n := o.noticeOf(e, j.cause)
@@ -281,12 +294,13 @@ func (c *core) nextCleared(j *job, notices []notice) []notice {
 			n.cause = Expired
 		}
 		n.lazy = n.lazy && j.inline
-		if h := from.holds[e]; h == nil || !h.leaveToLeases(n) {
+		if h := from.holds[c.idOf(e)]; h == nil || !h.leaveToLeases(n) {
 			notices = append(notices, n)
 		}
 	}
 	from.home++
 	if from.home == from.table.Len() {
+		from.table.Free()
 		from.table, from.home = from.table.Next(), 0
 	}
 	if from.table == nil {

@@ -134,9 +134,11 @@ func (c *core) delayRetry(f *flight, err error, tags []string) {
 		c.rememberFailure(f, err, tags)
 	case f.old.Has(entry.HasRefresh):
 		next := entry.NewAttempt(c.retryAt(c.clock.Now(), f.failures, cfg), f.failures+1)
-		for !f.old.MoveAttempt(f.old.NextAttempt(), next) {
-			continue
-		}
+		c.withStored(f.old, func(e *entry.Entry) {
+			for !e.MoveAttempt(e.NextAttempt(), next) {
+				continue
+			}
+		})
 	}
 }
 

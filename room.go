@@ -23,6 +23,14 @@ const (
 
 // reserve gives w credit for need, and e its eviction field. It reports false if there is no room to be had.
 func (c *core) reserve(w *write, e *entry.Entry, need budget.Room) bool {
+	fits := c.reserveRoom(w, e, need)
+	if fits && w.options.cost != 0 {
+		c.initCost(e, w.options.cost, w.op.cfg)
+	}
+	return fits
+}
+
+func (c *core) reserveRoom(w *write, e *entry.Entry, need budget.Room) bool {
 	o := &w.op
 	// Whatever may read the clock comes first: should that panic, no credit is held.
 	if w.old != nil {
@@ -105,10 +113,11 @@ func (c *core) bytesForGrowth(w *write) int64 {
 	return 0
 }
 
-// confirmFull is called, with no credit held, by a write of e that found neither room nor a victim.
+// confirmFull releases the credit of a write of e that found neither room nor a victim.
 // It returns ErrOutOfMemory if stored entries leave no room. It returns nil if the write should try
 // again, because the room was held by other writes under way, or by what is only overhead, or because its key has changed.
 func (c *core) confirmFull(w *write, e *entry.Entry, need budget.Room) error {
+	c.releaseCredit(&w.op)
 	if w.freeRoomOnly {
 		return ErrOutOfMemory
 	}
@@ -123,8 +132,8 @@ func (c *core) confirmFull(w *write, e *entry.Entry, need budget.Room) error {
 		stored.Bytes += s.bytes
 		victims += policy.evictable(s)
 		if s == c.dict.shardOf(w.hash) {
-			current, _ := c.findKeyOf(e)
-			changed = current != w.stored
+			current, _ := c.findKeyLocked(e)
+			changed = !c.same(current, w.stored)
 		}
 	})
 	if w.stored != nil && policy.mayEvict(w.stored) {

@@ -22,28 +22,29 @@ const (
 
 // step appends the entries with hashes from cursor up to the next cursor, which it returns.
 // It holds the shard's lock, so that no entry is in both tables or in neither.
-func (d *dict) step(cursor uint64, entries []*entry.Entry) ([]*entry.Entry, uint64) {
+func (c *core) step(cursor uint64, entries []*entry.Entry) ([]*entry.Entry, uint64) {
+	d := &c.dict
 	hash, start := uint32(cursor), len(entries)
 	s := d.shardOf(hash)
 	stride := uint64(len(d.shards)) // between the positions of consecutive hashes in their shard's range
 	end := uint64(1) << 32          // as such a position
 	whole := true                   // every entry of the chain is in range
 	s.mu.Lock()
+	defer s.mu.Unlock()
 	for t := d.tableOf(s); t != nil; t = t.Next() {
 		home := t.Home(hash)
 		entries = t.AppendChain(entries, home, table.All)
 		whole = whole && t.Next() == nil && (hash*uint32(stride) == 0 || t.Home(hash-1) != home)
 		end = min(end, t.End(home))
 	}
-	s.mu.Unlock()
 	next := (uint64(s.index)<<32 + end + stride - 1) / stride
-	if whole {
+	if whole && c.offHeap == nil {
 		return entries, next
 	}
 	kept := entries[:start]
 	for _, e := range entries[start:] {
 		if at := uint64(e.Hash()); at >= cursor && at < next {
-			kept = append(kept, e)
+			kept = append(kept, c.export(e))
 		}
 	}
 	return kept, next
@@ -51,9 +52,9 @@ func (d *dict) step(cursor uint64, entries []*entry.Entry) ([]*entry.Entry, uint
 
 // steps takes up to limit steps, until it has appended want entries. It then reads them all, so
 // that their cache misses overlap: in hash order each is in a random place.
-func (d *dict) steps(cursor uint64, want, limit int, entries []*entry.Entry) ([]*entry.Entry, uint64) {
+func (c *core) steps(cursor uint64, want, limit int, entries []*entry.Entry) ([]*entry.Entry, uint64) {
 	for ; cursor < endOfWalk && len(entries) < want && limit > 0; limit-- {
-		entries, cursor = d.step(cursor, entries)
+		entries, cursor = c.step(cursor, entries)
 	}
 	for _, e := range entries {
 		e.Meta()
@@ -66,7 +67,7 @@ func (c *core) walk(yield func(*entry.Entry) bool) {
 	var buffer [2 * walkBatch]*entry.Entry
 	for cursor := uint64(0); cursor < endOfWalk; {
 		var batch []*entry.Entry
-		batch, cursor = c.dict.steps(cursor, walkBatch, math.MaxInt, buffer[:0])
+		batch, cursor = c.steps(cursor, walkBatch, math.MaxInt, buffer[:0])
 		for _, e := range batch {
 			if !yield(e) {
 				return
@@ -78,7 +79,7 @@ func (c *core) walk(yield func(*entry.Entry) bool) {
 // values yields each key's entry if that holds a live value. It looks each up again, since the loop's body may have changed it.
 func (c *core) values(yield func(*entry.Entry) bool) {
 	c.walk(func(e *entry.Entry) bool {
-		e = c.findValueOf(e)
+		e = c.readable(c.findValueOf(e))
 		return e == nil || yield(e)
 	})
 }
@@ -105,7 +106,7 @@ func (c *core) scan(cursor uint64, count int, visit func(*entry.Entry)) (next ui
 		count = defaultScanCount
 	}
 	var buffer [2 * walkBatch]*entry.Entry
-	batch, next := c.dict.steps(cursor, count, min(count, math.MaxInt/stepsPerKey)*stepsPerKey, buffer[:0])
+	batch, next := c.steps(cursor, count, min(count, math.MaxInt/stepsPerKey)*stepsPerKey, buffer[:0])
 	for _, e := range batch {
 		if live := c.liveValue(e); live != nil {
 			visit(live)

@@ -63,7 +63,7 @@ func (c *core) save(w io.Writer) (err error) {
 		Key: s.codec.key, Value: s.codec.value, Entries: uint64(c.len()),
 		Costs: cfg.policy == AdaptiveCost && c.model.HasCosts(),
 	}
-	if cfg.needs.measures || !c.meter.sizesVary() {
+	if cfg.needs.measures || !c.sizesVary() {
 		header.Bytes = uint64(c.budget.Bytes())
 	}
 	if s.out, err = snapfile.NewWriter(w, header); err != nil {
@@ -86,8 +86,8 @@ func (s *saver) addAll() error {
 	var referred []*byte
 	var batch []*entry.Entry
 	for cursor := uint64(0); cursor < endOfWalk; {
-		batch, cursor = c.dict.steps(cursor, walkBatch, math.MaxInt, batch[:0])
-		if !c.listening { // a listener may have unmapped a value that is not leased
+		batch, cursor = c.steps(cursor, walkBatch, math.MaxInt, batch[:0])
+		if !c.listening && c.offHeap == nil { // a listener may have unmapped a value that is not leased
 			referred = s.codec.appendReferences(referred[:0], batch)
 			codec.Prefetch(referred)
 		}
@@ -120,8 +120,12 @@ func (s *saver) add(e *entry.Entry) error {
 	if r.Stated {
 		r.Size = max(c.sizeOfStored(e).bytes-c.sizeOfKey(e).Bytes, 0)
 	}
-	if err := s.codec.encode(e, r); err != nil {
-		return err
+	var err error
+	if r.Key, err = s.codec.encodeKey(r.Key, e); err != nil {
+		return wrap("ember: saving a key", err)
+	}
+	if r.Value, err = s.codec.encodeValue(r.Value, e); err != nil {
+		return wrap("ember: saving a value", err)
 	}
 	return s.out.Add(r)
 }
@@ -143,11 +147,12 @@ func clockReading(offset time.Duration, savedAt int64) int64 {
 
 // An entryCodec turns the keys and values of one cache into bytes and back.
 type entryCodec struct {
-	key, value       snapfile.Type
-	appendReferences func([]*byte, []*entry.Entry) []*byte // for codec.Prefetch
-	encode           func(*entry.Entry, *snapfile.Record) error
-	decodeKey        func([]byte) (holder *entry.Entry, err error) // it always returns the same holder
-	decodeValue      func(holder *entry.Entry, data []byte) error
+	key, value             snapfile.Type
+	keyErr, valueErr       error                                 // why that part cannot be encoded
+	appendReferences       func([]*byte, []*entry.Entry) []*byte // for codec.Prefetch
+	encodeKey, encodeValue func(buffer []byte, e *entry.Entry) ([]byte, error)
+	decodeKey              func([]byte) (holder *entry.Entry, err error) // it always returns the same holder
+	decodeValue            func(holder *entry.Entry, data []byte) error
 }
 
 // openCodec is the first step of a save or restore, so that a cache that does neither compiles no codec.
@@ -155,28 +160,24 @@ func (c *core) openCodec(cfg *config) (*entryCodec, error) {
 	if cfg.closed {
 		return nil, ErrClosed
 	}
-	return c.typed.snapshotCodec(cfg)
+	opened := c.typed.entryCodec(cfg)
+	return opened, errors.Join(opened.keyErr, opened.valueErr)
 }
 
-func (c *Cache[K, V]) snapshotCodec(cfg *config) (*entryCodec, error) {
+func (c *Cache[K, V]) entryCodec(cfg *config) *entryCodec {
 	keys, keysErr := chooseCodec[K](cfg.keyCodec, true)
 	values, valuesErr := chooseCodec[V](cfg.valueCodec, false)
 	holder := entry.NewHolder[K, V]()
 	return &entryCodec{
-		key: keys.Type, value: values.Type,
+		key: keys.Type, value: values.Type, keyErr: keysErr, valueErr: valuesErr,
 		appendReferences: func(found []*byte, entries []*entry.Entry) []*byte {
 			for _, e := range entries {
-				found = values.appendReferences(keys.appendReferences(found, entry.BorrowKey[K](&c.core.layout, e)), c.valueOf(e))
+				found = values.appendReferences(keys.appendReferences(found, c.borrowKey(e)), c.valueOf(e))
 			}
 			return found
 		},
-		encode: func(e *entry.Entry, r *snapfile.Record) (err error) {
-			if r.Key, err = keys.encode(r.Key, entry.BorrowKey[K](&c.core.layout, e)); err != nil {
-				return wrap("ember: saving a key", err)
-			}
-			r.Value, err = values.encode(r.Value, c.valueOf(e))
-			return wrap("ember: saving a value", err)
-		},
+		encodeKey:   func(buffer []byte, e *entry.Entry) ([]byte, error) { return keys.encode(buffer, c.borrowKey(e)) },
+		encodeValue: func(buffer []byte, e *entry.Entry) ([]byte, error) { return values.encode(buffer, c.valueOf(e)) },
 		decodeKey: func(data []byte) (*entry.Entry, error) {
 			key, err := keys.decode(data)
 			if err == nil && !c.hasher.Findable(key) {
@@ -189,7 +190,7 @@ func (c *Cache[K, V]) snapshotCodec(cfg *config) (*entryCodec, error) {
 			*entry.ValueOf[V](holder), err = values.decode(data)
 			return err
 		},
-	}, errors.Join(keysErr, valuesErr)
+	}
 }
 
 // A partCodec is the codec of keys or of values, with what a snapshot's header says of it.

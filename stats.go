@@ -37,6 +37,10 @@ type Stats struct {
 	HistoryBytes int64 // Adaptive's memory of evicted keys
 	FailureBytes int64 // failed loads, remembered under WithRetryDelay
 
+	// MappedBytes is what a cache off the heap holds of the system's memory: the pages that its entries and
+	// tables are in. It passes UsedBytes only by a few partly used pages, and by values that await release.
+	MappedBytes int64
+
 	RehashingShards int   // shards that have two tables now
 	RehashBytes     int64 // mem_overhead_db_hashtable_rehashing; the part of TableBytes in old tables
 	RehashBuckets   int   // buckets in old tables
@@ -139,6 +143,9 @@ func (c *core) stats() Stats {
 		Refreshes:            c.loads.refreshes.Load(),
 		RefreshFailures:      c.loads.refreshesFailed.Load(),
 		StaleFallbacks:       c.loads.fallbacks.Load(),
+	}
+	if c.offHeap != nil {
+		stats.MappedBytes = c.offHeap.store.Resident()
 	}
 	stats.RefusedWrites = stats.RefusedOutOfMemory + stats.RefusedTooLarge + stats.RefusedUnmeasurable + stats.RefusedInvalid
 	if tally := c.tally.Load(); tally != nil {

@@ -28,6 +28,8 @@ type operation struct {
 	now          int64        // clock.Past until read, and then nothing looks expired
 	credit       budget.Room  // reserved from the budget, and not used by any entry
 	replacing    *entry.Entry // it must not be evicted
+	unlinked     *entry.Entry // off the heap: what it has just unlinked, and must free
+	takes        bool         // it frees that itself, after it has read the value
 	passesTags   bool         // the links of that entry go to the new one as they are
 	deleteLazily bool         // this call's own deletions are a lazy path
 	reclaiming   bool         // it works off a lowered limit
@@ -119,7 +121,8 @@ type write struct {
 	deadline, staleAt int64
 
 	size    entrySize
-	expired bool // a result: the deadline had passed, so the key reads as missing
+	encoded []byte // off the heap: the value's bytes
+	expired bool   // a result: the deadline had passed, so the key reads as missing
 }
 
 type outcome uint8
@@ -157,7 +160,7 @@ func (c *core) plan(w *write) (bool, error) {
 		w.stored, w.at = c.findKeyOf(w.stored)
 		return c.plan(w)
 	}
-	if w.requires != anything && !w.requirementHolds() {
+	if w.requires != anything && !c.requirementHolds(w) {
 		if w.requires == absence && !w.freeRoomOnly {
 			c.touch(w.old) // as a refused SET NX does
 		}
@@ -195,19 +198,23 @@ func (c *core) checkStored(w *write) bool {
 		w.old = nil
 	} else if c.gone(stored, o.now) {
 		w.old = nil
-		return c.reap(stored, o) && c.dict.holds(stored)
+		if !c.reap(stored, o) || !o.cfg.passiveExpiry {
+			return false
+		}
+		current, _ := c.findKeyOf(stored)
+		return c.same(current, stored)
 	}
 	return true
 }
 
-func (w *write) requirementHolds() bool {
+func (c *core) requirementHolds(w *write) bool {
 	switch w.requires {
 	case absence:
 		return w.old == nil
 	case presence:
 		return w.old != nil
 	}
-	return w.old == w.seen.entry
+	return c.same(w.old, w.seen.entry)
 }
 
 // planTimes sets w's lifetime, its deadline, and when its value turns stale.
@@ -327,6 +334,11 @@ func (c *core) fill(w *write, e *entry.Entry) (*entry.Entry, error) {
 			e.InheritTags(w.old)
 		}
 	}
+	if c.offHeap != nil {
+		cost, err := c.encode(w, e)
+		e.InitSize(cost, w.size.flags)
+		return e, err
+	}
 	if w.shape&entry.HasSize != 0 {
 		e.InitSize(c.layout.OwnCost(e)+w.size.bytes, w.size.flags)
 	}
@@ -361,14 +373,13 @@ func (c *core) attempt(w *write, e *entry.Entry) (outcome, error) {
 		return declined, nil
 	}
 	o.replacing, o.passesTags = w.stored, w.keepsTags()
+	if c.offHeap != nil {
+		return c.attemptOffHeap(w, e, need, deadline)
+	}
 	if !c.reserve(w, e, need) {
-		c.releaseCredit(o)
 		return conflicted, c.confirmFull(w, e, need)
 	}
-	if w.options.cost != 0 {
-		c.initCost(e, w.options.cost, o.cfg)
-	}
-	return c.publish(w, e, cost, deadline), nil
+	return c.publish(w, e, e, deadline), nil
 }
 
 func (w *write) fitsAlready(c *core, cost int64) bool {
@@ -387,19 +398,19 @@ func (c *core) recheck(w *write, current *entry.Entry) outcome {
 	if w.requires == unchanged && w.seen.entry != nil && !c.isVersion(current, &w.seen) {
 		return declined
 	}
-	if cfg := c.config.Load(); current != w.stored || cfg != w.op.cfg && !cfg.admitsAs(w.op.cfg) {
+	if cfg := c.config.Load(); !c.same(current, w.stored) || cfg != w.op.cfg && !cfg.admitsAs(w.op.cfg) {
 		return conflicted
 	}
 	// A reader may have seen the old entry expire since, and what a reader saw go must not come back.
-	if w.old != nil && w.old.Has(entry.HasDeadline) && c.gone(w.old, w.op.now) {
+	if w.old != nil && current.Has(entry.HasDeadline) && c.gone(current, w.op.now) {
 		return conflicted
 	}
 	return published
 }
 
-// publish is step 4: it puts e, which has that cost and deadline, in the place of what its key holds.
-func (c *core) publish(w *write, e *entry.Entry, cost, deadline int64) outcome {
-	o, s, timed := &w.op, c.dict.shardOf(w.hash), deadline != clock.Never
+// publish is step 4: it puts placed, which is e or its form off the heap, in the place of what its key holds.
+func (c *core) publish(w *write, e, placed *entry.Entry, deadline int64) outcome {
+	o, s, cost, timed := &w.op, c.dict.shardOf(w.hash), c.layout.Cost(e), deadline != clock.Never
 	if timed && !c.expiring.Load() {
 		c.expiring.Store(true)
 	}
@@ -418,11 +429,14 @@ func (c *core) publish(w *write, e *entry.Entry, cost, deadline int64) outcome {
 		return result
 	}
 
+	if placed != e {
+		c.stamp(s, placed, e)
+	}
 	if current == nil {
-		t.Add(e, deadline)
+		t.Add(placed, deadline)
 	} else {
-		w.at.Replace(e, deadline)
-		c.retireReplaced(w, s, e)
+		w.at.Replace(placed, deadline)
+		c.retireReplaced(w, s, current, placed)
 	}
 	s.charge(1, cost, timed, o)
 	if w.absent {
@@ -433,10 +447,11 @@ func (c *core) publish(w *write, e *entry.Entry, cost, deadline int64) outcome {
 		c.endFlight(s, w.hash, c.hasKeyOf(e), o)
 	}
 	if w.guard != nil {
-		w.guard.published(e)
+		w.guard.published(placed)
 	}
 	c.resizeOnWrite(s, t, o)
 	s.mu.Unlock()
+	c.freeUnlinked(o)
 	if timed {
 		c.ticker.Wake()
 	}
@@ -469,7 +484,7 @@ func (c *core) attach(w *write, s *shard, e *entry.Entry, cost int64) outcome {
 		o.credit.Bytes -= c.tags.Attach(e.Tags(), w.options.tags, w.hash, w.old.Tags())
 	}
 	if w.guard != nil && !w.guard.allows(s, e) {
-		o.credit.Bytes += c.detach(e)
+		o.credit.Bytes += c.tags.Detach(e.Tags()) + c.meter.Detach(e.Shares())
 		return declined
 	}
 	return published
@@ -487,20 +502,20 @@ func (s *shard) charge(entries int, bytes int64, timed bool, o *operation) {
 }
 
 // retireReplaced retires the entry that e has replaced.
-func (c *core) retireReplaced(w *write, s *shard, e *entry.Entry) {
+func (c *core) retireReplaced(w *write, s *shard, replaced, e *entry.Entry) {
 	cause := Replaced
 	switch {
-	case w.old == nil && w.stored.Deadline(c.clock) <= w.op.now:
+	case w.old == nil && replaced.Deadline(c.clock) <= w.op.now:
 		cause = Expired
-	case w.old != nil && c.listening && (w.keepsValue || !w.absent && c.sameObject(w.old, e)):
+	case w.old != nil && c.listening && (w.keepsValue || !w.absent && c.sameObject(replaced, e)):
 		cause = unreported // the value stays, and so do its leases
-		if h := c.takeHold(s, w.old); h != nil {
+		if h := c.takeHold(s, replaced); h != nil {
 			h.attach(e)
 		}
 	case w.absent:
 		cause = Deleted
 	}
-	c.retire(s, w.stored, cause, &w.op)
+	c.retire(s, replaced, cause, &w.op)
 }
 
 // storeExpired ends a write whose entry, e, is already past its deadline: the key is deleted.

@@ -8,28 +8,43 @@ import (
 	"fmt"
 
 	"github.com/ember/ember/internal/entry"
+	"github.com/ember/ember/internal/offheap"
 	"github.com/ember/ember/internal/table"
 )
 
 // typed is the core's view of its Cache. Keys and values travel in entries; one that only carries them, and is never published, is a holder.
 type typed interface {
-	// sameKey and the two that follow run none of the caller's code.
+	// sameKey and the three that follow run none of the caller's code.
 	sameKey(a, b *entry.Entry) bool
 	copyEntry(shape entry.Shape, from *entry.Entry) *entry.Entry
 	holdKeyOf(from *entry.Entry) *entry.Entry
+	entryWithKey(shape entry.Shape, hash uint32, key []byte) *entry.Entry
 
 	callListener(e *entry.Entry, cause Cause)
 	callSizer(e *entry.Entry) int64
 	callLoader(l *load)
-	snapshotCodec(cfg *config) (*entryCodec, error)
+	entryCodec(cfg *config) *entryCodec
 }
 
 func (c *Cache[K, V]) sameKey(a, b *entry.Entry) bool {
-	return entry.BorrowKey[K](&c.core.layout, a) == entry.BorrowKey[K](&c.core.layout, b)
+	return c.borrowKey(a) == c.borrowKey(b)
+}
+
+// borrowKey returns e's key, which must not be kept, since it may point into e.
+func (c *Cache[K, V]) borrowKey(e *entry.Entry) K {
+	if c.core.offHeap != nil && e.Is(entry.Stored) {
+		return entry.KeyFromBytes[K](&c.core.layout, offheap.Key(e))
+	}
+	return entry.BorrowKey[K](&c.core.layout, e)
+}
+
+func (c *Cache[K, V]) entryWithKey(shape entry.Shape, hash uint32, key []byte) *entry.Entry {
+	var none V
+	return entry.New(&c.core.layout, shape, hash, entry.KeyFromBytes[K](&c.core.layout, key), none)
 }
 
 func (c *Cache[K, V]) copyEntry(shape entry.Shape, from *entry.Entry) *entry.Entry {
-	return entry.New(&c.core.layout, shape, from.Hash(), entry.BorrowKey[K](&c.core.layout, from), c.valueOf(from))
+	return entry.New(&c.core.layout, shape, from.Hash(), c.borrowKey(from), c.valueOf(from))
 }
 
 func (c *Cache[K, V]) holdKeyOf(from *entry.Entry) *entry.Entry {
@@ -54,7 +69,7 @@ func (c *Cache[K, V]) callListener(e *entry.Entry, cause Cause) {
 }
 
 func (c *Cache[K, V]) callSizer(e *entry.Entry) int64 {
-	return c.sizer(entry.BorrowKey[K](&c.core.layout, e), c.valueOf(e))
+	return c.sizer(c.borrowKey(e), c.valueOf(e))
 }
 
 // callLoader calls l's loader, puts its values in the holders of l's flights, and completes those.
@@ -118,13 +133,17 @@ func (c *Cache[K, V]) valueOf(e *entry.Entry) (value V) {
 	return value
 }
 
-// find returns key's entry, live or not, and its place. It takes no lock.
+// find returns key's entry, live or not, and its place. On the heap it takes no lock.
 func (c *Cache[K, V]) find(hash uint32, key K) (*entry.Entry, table.Place) {
+	isKey := func(e *entry.Entry) bool { return c.borrowKey(e) == key }
+	if c.core.offHeap != nil {
+		return c.core.findCopy(hash, isKey), table.Place{}
+	}
 	t := c.core.dict.tableFor(hash)
 	if e, at := t.Find(hash, nil); e == nil || entry.HasKey[K](&c.core.layout)(e, key) {
 		return e, at
 	}
-	return t.Find(hash, func(e *entry.Entry) bool { return entry.BorrowKey[K](&c.core.layout, e) == key })
+	return t.Find(hash, isKey)
 }
 
 // findValue returns key's entry if it holds a live value. It does not count as a use.
@@ -143,7 +162,7 @@ func (c *Cache[K, V]) put(w *write, key K, value V, opts []SetOption) (bool, err
 
 // remove is core.removeKey for a key.
 func (c *Cache[K, V]) remove(hash uint32, key K, cause Cause, seen *version, o *operation) (live *entry.Entry, done bool) {
-	isKey := func(e *entry.Entry) bool { return entry.BorrowKey[K](&c.core.layout, e) == key }
+	isKey := func(e *entry.Entry) bool { return c.borrowKey(e) == key }
 	return c.core.removeKey(hash, isKey, cause, seen, o)
 }
 

@@ -54,7 +54,7 @@ func (c *Cache[K, V]) compute(key K, decide func(V, bool) (V, Op), opts []SetOpt
 	hash := c.hasher.Hash(key)
 	for !c.core.config.Load().closed {
 		stored, at := c.find(hash, key)
-		e := c.core.liveValue(stored)
+		e := c.core.readable(c.core.liveValue(stored))
 		old := c.valueOf(e)
 		seen := version{e, entry.WordOf(&c.core.layout, old)}
 		value, op := decide(old, e != nil)
@@ -134,7 +134,7 @@ type version struct {
 
 // isVersion reports whether e, which may be nil, is still v. The answer lasts while the shard's lock is held.
 func (c *core) isVersion(e *entry.Entry, v *version) bool {
-	return e == v.entry && (e == nil || c.layout.Word(e) == v.word)
+	return c.same(e, v.entry) && (e == nil || c.offHeap != nil || c.layout.Word(e) == v.word)
 }
 
 // overwrite replaces the value in e, which was found at that place, and reports whether it could.
@@ -183,6 +183,9 @@ func (c *core) endOverwrite(s *shard, e *entry.Entry) {
 
 // rewrite stores the value of e again with another lifetime, if e is still the key's entry.
 func (c *core) rewrite(e *entry.Entry, life entry.Lifetime, unobserved bool) (bool, error) {
+	if !c.loadValue(e) {
+		return false, nil
+	}
 	w := write{requires: unchanged, seen: version{entry: e}, keepsOptions: true, keepsValue: true, unobserved: unobserved}
 	w.options = writeOptions{expiry: exactLifetime, life: life}
 	return c.storeCopy(&w, e)

@@ -100,6 +100,8 @@ const (
 	Stated                      // the value's size was given with the write
 	Heavy                       // releasing the value is worth a trip to the freeing goroutine
 	Absent                      // the entry caches the absence of a value; it needs HasExtras
+	Stored                      // it is off the heap; see offheap.go
+	Copy                        // it is a copy of such an entry
 	wallLimit                   // the limit is a wall reading
 
 	flagBits = iota
@@ -133,9 +135,9 @@ func (e *Entry) Present() bool {
 
 // extras are the only optional part with pointers, so they come first in the allocation.
 type extras struct {
-	_      [0]atomic.Int64
-	links  *tags.Link
-	shares *sizeof.Shares
+	_     [0]atomic.Int64
+	links *tags.Link
+	other unsafe.Pointer // the *Origin of a Copy, and otherwise the *sizeof.Shares
 }
 
 func (e *Entry) extras() *extras {
@@ -144,7 +146,7 @@ func (e *Entry) extras() *extras {
 
 // InitExtras gives an unpublished entry with HasExtras links for that many tags, and its shares.
 func (e *Entry) InitExtras(links int, shares *sizeof.Shares) {
-	*e.extras() = extras{links: tags.NewLinks(links), shares: shares}
+	*e.extras() = extras{links: tags.NewLinks(links), other: unsafe.Pointer(shares)}
 }
 
 // InheritTags gives an unpublished entry with HasExtras the very links of the entry that it is to replace.
@@ -156,13 +158,13 @@ func (e *Entry) HasTags() bool { return e != nil && e.Has(HasExtras) && e.extras
 
 // Shares returns what e holds together with other entries, or nil.
 func (e *Entry) Shares() *sizeof.Shares {
-	if !e.Has(HasExtras) {
+	if !e.Has(HasExtras) || e.Is(Copy) {
 		return nil
 	}
-	return e.extras().shares
+	return (*sizeof.Shares)(e.extras().other)
 }
 
-// Tags returns the links of e, which may be nil.
+// Tags returns the links of e, which may be nil. A Stored entry does not have them itself.
 func (e *Entry) Tags() tags.Links {
 	if e == nil || !e.Has(HasExtras) {
 		return nil

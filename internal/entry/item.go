@@ -37,7 +37,8 @@ const (
 
 	// Text is a byte of length and then the key, in a whole number of textSteps.
 	textStep = 16
-	maxText  = 3*textStep - 1
+	// MaxText is the length of the longest string key that is kept in its entry.
+	MaxText = 3*textStep - 1
 )
 
 // allocate returns a zero entry of a shape, where T is an item.
@@ -66,6 +67,8 @@ func allocate[T any](shape Shape) *Entry {
 
 // A Layout describes the entries of one cache.
 type Layout struct {
+	KeyForm, ValueForm  Form
+	keySize, valueSize  uintptr
 	textKeys            bool // keys are strings
 	word                wordKind
 	itemSize, textSize  uintptr // of an item with its key as it is, and with the shortest text
@@ -91,6 +94,7 @@ func LayoutOf[K, V any]() Layout {
 func newLayout(keyed, text reflect.Type) Layout {
 	value, key := keyed.Field(1).Type, keyed.Field(2)
 	l := Layout{
+		KeyForm: FormOf(key.Type), ValueForm: FormOf(value), keySize: key.Type.Size(), valueSize: value.Size(),
 		textKeys: key.Type.Kind() == reflect.String,
 		itemSize: keyed.Size(), textSize: text.Size(),
 		keyOffset: key.Offset, textOffset: text.Field(2).Offset,
@@ -107,7 +111,7 @@ func newLayout(keyed, text reflect.Type) Layout {
 
 // New returns an entry of a complete shape, whose optional parts are zero.
 func New[K, V any](l *Layout, shape Shape, hash uint32, key K, value V) (e *Entry) {
-	if unsafe.Sizeof(key) != unsafe.Sizeof("") || !l.textKeys || len(*(*string)(unsafe.Pointer(&key))) > maxText {
+	if unsafe.Sizeof(key) != unsafe.Sizeof("") || !l.textKeys || len(*(*string)(unsafe.Pointer(&key))) > MaxText {
 		e = allocate[item[K, V]](shape)
 		(*item[K, V])(unsafe.Pointer(e)).key = key
 	} else {
@@ -246,9 +250,9 @@ func StoreWord[V any](l *Layout, e *Entry, value V) {
 	}
 }
 
-// overflowShare is what each entry is charged for the table's overflow buckets: their expected bytes per
+// OverflowShare is what each entry is charged for the table's overflow buckets: their expected bytes per
 // entry in churning tables. A flat share spares inserts and rehashing from reserving memory under a lock.
-const overflowShare = 4
+const OverflowShare = 4
 
 // OwnCost returns the bytes that e itself takes, with its links but nothing that its key and value refer to.
 func (l *Layout) OwnCost(e *Entry) int64 {
@@ -260,9 +264,9 @@ func (l *Layout) OwnCost(e *Entry) int64 {
 		size = (size+7)&^7 + 8*uintptr(words)
 	}
 	if shape&HasExtras != 0 {
-		return sizeof.Alloc(size+unsafe.Sizeof(extras{}), true) + e.Tags().Cost() + overflowShare
+		return sizeof.Alloc(size+unsafe.Sizeof(extras{}), true) + e.Tags().Cost() + OverflowShare
 	}
-	return sizeof.Alloc(size, scan) + overflowShare
+	return sizeof.Alloc(size, scan) + OverflowShare
 }
 
 // Cost returns the bytes that e takes of the budget.

@@ -81,11 +81,11 @@ func (b *Bucket) appendChain(entries []*entry.Entry, class Class) []*entry.Entry
 }
 
 // add puts e into the first free slot of the chain that starts at b.
-func (b *Bucket) add(e *entry.Entry, timed bool) {
+func (t *Table) add(b *Bucket, e *entry.Entry, timed bool) {
 	control := b.control.Load()
 	for control>>usedShift&allSlots == allSlots {
 		if b.next.Load() == nil {
-			b.next.Store(new(Bucket))
+			b.next.Store(t.newOverflow())
 			b.control.Store(control | overflowed)
 		}
 		b = b.next.Load()
@@ -127,7 +127,7 @@ type Place struct {
 // Holds reports whether e is still at p, in the shard whose first table is t. The answer lasts while the shard's lock is held.
 func (p Place) Holds(e *entry.Entry, t *Table) bool {
 	// The slots of a table that was cleared away stay filled, so the table is checked too.
-	return t != nil && p.table != nil && (p.table == t || p.table == t.Next()) && p.bucket.Entry(p.slot) == e
+	return p.table.BelongsTo(t) && p.bucket.Entry(p.slot) == e
 }
 
 // Replace puts e, which has that deadline, in the place of an entry with the same key.
@@ -143,6 +143,9 @@ func (p Place) Replace(e *entry.Entry, deadline int64) {
 	}
 }
 
+// Move puts e, which is the entry at another address, in its place.
+func (p Place) Move(e *entry.Entry) { p.bucket.slots[p.slot].Store(e) }
+
 // Remove empties the place.
 func (p Place) Remove() {
 	p.bucket.slots[p.slot].Store(nil)
@@ -156,6 +159,7 @@ func (p Place) Remove() {
 		}
 		previous.next.Store(p.bucket.next.Load())
 		previous.control.Store(previous.control.Load()&^overflowed | control)
+		p.table.freeOverflow(p.bucket)
 	}
 	if before>>timedShift != 0 && control>>timedShift == 0 {
 		p.table.reindex(p.home)

@@ -7,7 +7,7 @@
 // an entry in the next table before it clears the old slot, and a table keeps its link to the next
 // for ever, so a reader that missed the entry finds it further on.
 //
-// Methods that change a table need the shard's lock. The others need none.
+// Methods that change a table need the shard's lock. On the heap, the others need none.
 package table
 
 import (
@@ -32,13 +32,22 @@ type Table struct {
 	buckets  []Bucket
 	next     atomic.Pointer[Table]
 	index    []atomic.Uint64 // see index.go
-	shards   uint32          // multiplying a hash by it gives the hash's position in its shard's range
+	offHeap  bool            // see memory.go
+	shards   uint8           // multiplying a hash by it gives the hash's position in its shard's range
 	rehashed int32           // the buckets below this one have moved to next
 }
 
-// New returns an empty table for one of that many shards, a power of two.
-func New(buckets, shards int) *Table {
-	return &Table{buckets: make([]Bucket, buckets), index: make([]atomic.Uint64, indexWords(buckets)), shards: uint32(shards)}
+// New returns an empty table for one of that many shards, a power of two. It is on the heap if memory is nil.
+func New(buckets, shards int, memory Memory) (t *Table) {
+	if memory == nil {
+		t = &Table{buckets: make([]Bucket, buckets)}
+	} else {
+		m := &offHeapTable{memory: memory}
+		t = &m.table
+		t.buckets, t.offHeap = m.alloc(buckets)[:buckets], true
+	}
+	t.index, t.shards = make([]atomic.Uint64, indexWords(buckets)), uint8(shards)
+	return t
 }
 
 // Cost returns the bytes that a table of that many buckets takes, without its overflow buckets.
@@ -60,9 +69,14 @@ func (t *Table) Len() int { return len(t.buckets) }
 // Next returns the table that t is being moved to, or nil.
 func (t *Table) Next() *Table { return t.next.Load() }
 
+// BelongsTo reports whether t is in use in the shard whose first table is first. Either may be nil.
+func (t *Table) BelongsTo(first *Table) bool {
+	return t != nil && first != nil && (t == first || t == first.Next())
+}
+
 // Home returns the index of the bucket for a hash.
 func (t *Table) Home(hash uint32) int {
-	return int(uint64(hash*t.shards) * uint64(len(t.buckets)) >> 32)
+	return int(uint64(hash*uint32(t.shards)) * uint64(len(t.buckets)) >> 32)
 }
 
 // End returns the least position in the shard's range that lies beyond a bucket. The range has 1<<32 positions.
@@ -138,11 +152,11 @@ func (t *Table) Add(e *entry.Entry, deadline int64) {
 		t.timedChains().set(home, true)
 		t.NoteDeadline(home/GroupSize, deadline)
 	}
-	t.buckets[home].add(e, timed)
+	t.add(&t.buckets[home], e, timed)
 }
 
 // BeginRehash gives t a next table of that many buckets.
-func (t *Table) BeginRehash(buckets int) { t.next.Store(New(buckets, int(t.shards))) }
+func (t *Table) BeginRehash(buckets int) { t.next.Store(New(buckets, int(t.shards), t.memory())) }
 
 // Rehashed returns how many of t's buckets have moved to the next table.
 func (t *Table) Rehashed() int { return int(t.rehashed) }

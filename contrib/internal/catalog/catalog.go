@@ -53,6 +53,7 @@ func Of(s ember.Stats) []Metric {
 		{"ember.memory.tables", Gauge, Bytes, float64(s.TableBytes), "Memory in hash tables."},
 		{"ember.memory.shared", Gauge, Bytes, float64(s.SharedBytes), "Memory in objects that several entries refer to."},
 		{"ember.memory.failures", Gauge, Bytes, float64(s.FailureBytes), "Memory in failed loads, kept for their retry delay."},
+		{"ember.memory.mapped", Gauge, Bytes, float64(s.MappedBytes), "Memory held from the system under WithOffHeap."},
 		{"ember.memory.tags", Gauge, Bytes, float64(s.TagBytes), "Memory in the index of tags."},
 		{"ember.memory.history", Gauge, Bytes, float64(s.HistoryBytes), "Memory in Adaptive's record of evicted keys."},
 
