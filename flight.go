@@ -35,10 +35,10 @@ type loads struct {
 	byShard []*shardLoads // each made for its shard's first flight
 	group   loading.Group
 
-	_                                             cacheLinePad
-	failures                                      failures
-	refreshing                                    atomic.Int32 // background loads running now
-	failed, refreshes, refreshesFailed, fallbacks atomic.Uint64
+	_                                                       cacheLinePad
+	failures                                                failures
+	refreshing                                              atomic.Int32 // background loads running now
+	failed, refreshes, refreshesFailed, fallbacks, declined atomic.Uint64
 }
 
 func (l *loads) init(shards int) {

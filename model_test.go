@@ -372,7 +372,7 @@ func (m *model) settle() {
 	m.stats, m.completed = m.cache.Stats(), 0
 	m.sawRehash = m.sawRehash || m.stats.RehashingShards > 0
 	m.collectCalls()
-	evicted, refused := m.stats.Evicted-before.Evicted, m.stats.RefusedOutOfMemory-before.RefusedOutOfMemory
+	evicted, refused := m.stats.Evicted-before.Evicted, m.stats.RefusedOutOfMemory-before.RefusedOutOfMemory+m.stats.DeclinedLoads-before.DeclinedLoads
 	m.expect(evicted == 0 || m.config.mayEvict(held) || m.settledConfig.mayEvict(held), "%d entries were evicted without need", evicted)
 	if now := m.now(); evicted > 0 {
 		for _, e := range m.entries {

@@ -76,6 +76,7 @@ type Stats struct {
 	LoadFailures    uint64 // loads that ended in a panic or an error other than ErrNotFound
 	Refreshes       uint64 // background refreshes started
 	RefreshFailures uint64 // those that failed
+	DeclinedLoads   uint64 // loaded values that the policy did not store, since they would have displaced too much
 	StaleFallbacks  uint64 // values returned beyond WithMaxStale, for want of a newer one
 
 	LoadTime time.Duration // spent in loaders that have returned, added up over all of them
@@ -142,6 +143,7 @@ func (c *core) stats() Stats {
 		LoadFailures:         c.loads.failed.Load(),
 		Refreshes:            c.loads.refreshes.Load(),
 		RefreshFailures:      c.loads.refreshesFailed.Load(),
+		DeclinedLoads:        c.loads.declined.Load(),
 		StaleFallbacks:       c.loads.fallbacks.Load(),
 	}
 	if c.offHeap != nil {

@@ -370,6 +370,7 @@ func (c *core) attempt(w *write, e *entry.Entry) (outcome, error) {
 		need.Bytes += smallestTableCost
 	}
 	if w.loaded && w.old == nil && !c.acceptsLoad(w, need.Bytes) {
+		c.loads.declined.Add(1)
 		return declined, nil
 	}
 	o.replacing, o.passesTags = w.stored, w.keepsTags()

@@ -77,6 +77,7 @@ func Of(s ember.Stats) []Metric {
 		{"ember.loads", Counter, Count, float64(s.Loads), "Keys whose load began, refreshes included."},
 		{"ember.load_failures", Counter, Count, float64(s.LoadFailures), "Keys whose load failed; ErrNotFound is not a failure."},
 		{"ember.load.time", Counter, Seconds, s.LoadTime.Seconds(), "Time spent in loaders."},
+		{"ember.declined_loads", Counter, Count, float64(s.DeclinedLoads), "Loaded values not stored, since they would displace too much."},
 		{"ember.stale_fallbacks", Counter, Count, float64(s.StaleFallbacks), "Values served beyond WithMaxStale, for want of a newer one."},
 		{"ember.refreshes", Counter, Count, float64(s.Refreshes), "Keys whose background refresh began."},
 		{"ember.refresh_failures", Counter, Count, float64(s.RefreshFailures), "Keys whose background refresh failed."},
