@@ -47,9 +47,8 @@ func (c *core) weighsSize() bool {
 func (c *core) offerByWorth(v *evictor, entries []*entry.Entry, lowBit uint64, o *operation) {
 	worths := v.worths[:len(entries)]
 	if c.weighsSize() {
-		boost := adaptive.HotBoost(v.entries)
 		for i, e := range entries {
-			worths[i] = adaptive.PerByte(worths[i], c.layout.Cost(e), boost)
+			worths[i] = adaptive.PerByte(worths[i], c.layout.Cost(e))
 		}
 	}
 	if o.cfg.policy == AdaptiveCost {

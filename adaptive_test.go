@@ -249,7 +249,7 @@ func TestAdaptiveKeepsABatchUntilItIsRead(t *testing.T) {
 		"after skewed traffic": func(c *client) { c.run(10*entries, c.zipf(1.01, 0)) },
 		"after a long scan":    func(c *client) { c.run(12*entries, c.newKey) },
 	}
-	bubblePairs(t, pasts, map[string]int{"a fifth": entries / 5, "half": entries / 2}, func(t *testing.T, past func(*client), batch int) {
+	bubblePairs(t, pasts, map[string]int{"a fifth": entries / 5, "half": entries / 2, "most": entries * 3 / 4}, func(t *testing.T, past func(*client), batch int) {
 		c := newClient(t, ember.WithMaxEntries(entries))
 		past(c)
 		for round := 1; round <= 3; round++ {
@@ -372,6 +372,16 @@ func TestAdaptiveWeighsSize(t *testing.T) {
 			}
 			assert.Greater(t, hits[0], 0.8, "small")
 			assert.Less(t, hits[1], 0.1, "large")
+		},
+		"a value of half the budget that turns hot stays": func(t *testing.T, c *client) {
+			small, misses := c.zipf(1.01, 0), 0
+			for i := range 30_000 {
+				c.request(small(i), ember.Size(500))
+				if i >= 10_000 && i%20 == 0 && !c.request(-1, ember.Size(budget/2)) {
+					misses++
+				}
+			}
+			assert.LessOrEqual(t, misses, 10, "of 1000 reads")
 		},
 		"a large value that is hot stays": func(t *testing.T, c *client) {
 			small, misses := c.zipf(1.01, 0), 0

@@ -38,8 +38,8 @@ const (
 	// A key that is used at random, r times a tick, is as good to LRU as one of age 1/r. So a weight of 1 over the age
 	// would rank as LRU does. Half of that leaves more room to keys that have proved themselves.
 	recencyWeight = 0.5
-	// An unasked key gets such a rate whatever the caution, for its first turnover. It gets up to twice as much while
-	// such keys are few, since keeping them then takes little room.
+	// An unasked key gets such a rate whatever the caution, for its first turnover. It gets twice as much while
+	// such keys are few, since keeping them then takes little room, and at the start of a flood, which may be only a batch.
 	unaskedWeight = 0.65
 	// Caution rises from none to whole between these shares of unasked keys. Fewer leave the others enough room.
 	someUnasked, manyUnasked = 0.25, 0.5
@@ -78,6 +78,8 @@ type learner struct {
 	unaskedShare float32 // the highest of recent epochs
 	sinceUnasked int     // inserts since the last unasked key, up to watchAllFor
 	caution      float32
+	usualCaution float32 // its mean over about a turnover
+	longTicks    bool
 }
 
 // epoch is what the hands have merged since the last rebuild.
@@ -103,6 +105,7 @@ func (l *learner) epochLength(entries int) int {
 // rebuild ends the epoch and publishes new ratings.
 func (l *learner) rebuild(m *Model, entries int) {
 	l.remember(entries)
+	l.longTicks = TickLength(entries) >= longTick
 	l.caution = max(unit((l.unaskedShare-someUnasked)/(manyUnasked-someUnasked)), l.regret.severity())
 	hope := float32(math.Exp2(float64(-hopeHalvings * max(l.regret.alarm(entries), l.caution))))
 	if l.caution < 1 { // or else there is next to none anyway
@@ -120,7 +123,7 @@ func (l *learner) rebuild(m *Model, entries int) {
 		scores := bestYields(e.rates)
 		if class == unread {
 			awaitFirstReads(row, &scores)
-			l.publish(m, unaskedRow, &scores, unaskedWeight*(2-l.caution))
+			l.publish(m, unaskedRow, &scores, unaskedWeight*(2-l.usualCaution))
 		}
 		l.publish(m, class, &scores, 0)
 	}
@@ -131,9 +134,10 @@ func (l *learner) publish(m *Model, row int, scores *[spans]float32, youngWeight
 	ratings := (*[spans]atomic.Uint32)(m.ratings[row*spans:])
 	weight, cautious := recencyWeight*l.caution, l.cautious()
 	youngWeight = max(youngWeight, weight)
+	mayBeHot := row == classes-1 || l.longTicks
 	for span, score := range scores {
 		var flags uint32
-		if score >= hotRate && span <= 1 || score >= awaitedScore {
+		if mayBeHot && span <= 1 && score >= hotRate || score >= awaitedScore {
 			flags = hotFlag
 		}
 		if cautious || span+1 < spans && scores[span+1] < score {
@@ -192,6 +196,7 @@ func (l *learner) remember(entries int) {
 	}
 	l.regret.add(&e.ages, e.inserts*float32(entries)/float32(TickLength(entries)), turnovers)
 	l.unaskedShare = max(e.unasked/max(e.inserts, 1), l.unaskedShare*f.short, tiny)
+	l.usualCaution = l.caution + (l.usualCaution-l.caution+tiny)*fade(turnovers, 1)
 	*e = epoch{}
 }
 

@@ -34,6 +34,8 @@ const (
 	// hotRate or more. It also marks entries that wait for a likely first read.
 	hotFlag = maxAge + 1
 	hotRate = 2.0 / TicksPerTurnover
+	// A tick of fewer inserts than this hides few hits, so then only the last class may be very hot.
+	longTick = 20
 )
 
 func rating(score float32, flags uint32) uint32 {
@@ -119,19 +121,11 @@ func (m *Model) score(cell, age uint32) float32 {
 	return math.Float32frombits(m.ratings[cell].Load() ^ age)
 }
 
-// HotBoost returns the factor by which PerByte favours an entry that may be very hot. A field shows at most one hit a
-// tick, and evicting a value that gets many would free its room only briefly. In a cache of a few hundred entries a tick
-// is too short to hide much, so the factor starts at 1, and from a few thousand on it outweighs any size.
-func HotBoost(entries int) float32 {
-	const fewEntries, manyEntries = 384, 1 << 20
-	x := float32(min(entries, manyEntries)) / fewEntries
-	return 1 + x*x*x*x
-}
-
-// PerByte weighs a Score by the entry's size.
-func PerByte(score float32, bytes int64, hotBoost float32) float32 {
+// PerByte weighs a Score by the entry's size. An entry that may be very hot stays above all that are not: its field
+// shows at most one hit a tick however hot it is, and evicting it would free its room only briefly.
+func PerByte(score float32, bytes int64) float32 {
 	if math.Float32bits(score)&hotFlag != 0 {
-		score *= hotBoost
+		score *= 1 << 64
 	}
 	return score / float32(bytes)
 }
