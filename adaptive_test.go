@@ -223,6 +223,7 @@ func TestAdaptiveKeepsFreshTokensInAFlood(t *testing.T) {
 		"read late":                     {entries: 3000, delay: 2200, tokenEvery: 20},
 		"rare":                          {entries: 5000, delay: 1500, tokenEvery: 400},
 		"in a small cache":              {entries: 200, delay: 90, tokenEvery: 5},
+		"in a tiny cache":               {entries: 24, delay: 12, tokenEvery: 7, quietTurnovers: 20},
 		"after the flood began":         {entries: 1500, delay: 600, tokenEvery: 25, quietTurnovers: 8},
 		"beside hot keys":               {entries: 2000, delay: 700, tokenEvery: 25, quietTurnovers: 3, hotKeys: 500},
 		"among strangers who ask first": {entries: 2000, delay: 500, tokenEvery: 10, quietTurnovers: 3, strangersAsk: true},

@@ -10,7 +10,8 @@ import "math"
 type Hand struct {
 	model     *Model
 	newcomers newcomers
-	sampled   way // of the last ghost that was sampled
+	sampled   way  // of the last ghost that was sampled
+	tooSmall  bool // the cache has too few entries for a history
 
 	inserts, evictions uint32 // since the last merge
 	mergeAfter         uint32 // evictions; zero before the first
@@ -52,6 +53,10 @@ func (h *Hand) Admit(hash, now uint32, loaded bool) uint32 {
 	h.inserts++
 	past := h.model.history.Load()
 	if past == nil {
+		if h.tooSmall && !loaded { // nothing records misses, and LRU's order is the safe one
+			h.unasked++
+			return Field(0, now) | unaskedFlag
+		}
 		h.newcomers.push(hash, nil)
 		return Field(0, now)
 	}
@@ -211,6 +216,7 @@ func (h *Hand) restart(l *learner, entries int) {
 	h.newcomers.setDelay(int(float32(entries/newcomerShare) * share))
 	gap := min(int(float32(l.epochLength(entries))*max(share, leastShare)), maxMergeGap)
 	h.mergeAfter, h.mergedAt, h.inserts, h.evictions = uint32(gap), l.evictions, 0, 0
+	h.tooSmall = entries < fewestEntries
 	h.unasked, h.unaskedLimit = 0, math.MaxUint32
 	if !l.cautious() {
 		h.unaskedLimit = uint32(max(firstEpoch, entries/batchShare))
