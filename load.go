@@ -40,7 +40,8 @@ type Result[V any] struct {
 //
 // Errors are returned to all who wait, and not cached, except under [WithNegativeTTL] and [WithRetryDelay].
 // If load panics, so does the caller that started it; the others get a [PanicError]. A value that
-// does not fit or cannot be measured is returned all the same.
+// does not fit or cannot be measured is returned all the same. So is one that [Adaptive] declines
+// because it would evict many others; that is stored if it is soon asked for again.
 func (c *Cache[K, V]) GetOrLoad(ctx context.Context, key K, load func(context.Context, K) (V, error), opts ...SetOption) (V, error) {
 	var found lookup
 	if value, ok := c.get(key, &found); ok && (!found.entry.Has(entry.HasRefresh) || c.core.isFresh(found)) {
