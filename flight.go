@@ -313,7 +313,7 @@ func (l *load) Run() {
 		}
 	}()
 	l.counters().started.Add(uint64(l.count))
-	c.typed.callLoader(l)
+	l.call.Do(func() { c.typed.callLoader(l) })
 	crashed = false
 }
 

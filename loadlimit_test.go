@@ -196,6 +196,25 @@ func TestNestedLoadsDoNotDeadlockOnMaxLoads(t *testing.T) {
 	})
 }
 
+func TestListenerThatLoadsWaitsForATurn(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var c *intCache
+		var running gauge
+		load := running.counting(slowSource(7, nil).load)
+		c = open[string, int](t, ember.WithMaxLoads(1), ember.WithOnRemove(func(_ string, _ int, cause ember.Cause) {
+			if cause == ember.Replaced {
+				_, _ = c.GetOrLoad(t.Context(), "from the listener", load)
+			}
+		}))
+		mustSet(t, c, "k", 1)
+		loadingCalls["Refresh"].begin(t.Context(), c, load)
+		occupy(t, c, "other", load)
+		elapse(3 * sourceDelay)
+		assert.Equal(t, 3, c.Len())
+		assert.EqualValues(t, 1, running.most.Load())
+	})
+}
+
 func TestLoadCycleFailsAtOnceFromAnyEnds(t *testing.T) {
 	type ring struct{ entered, caches, maxLoads int }
 	rings := map[string]ring{

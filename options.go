@@ -184,7 +184,8 @@ func WithMaxStale(d time.Duration) Option {
 
 // WithRetryDelay spares a failing source. For at least d after a load fails, loading calls for that key get
 // its error, or its stale value, without asking. The delay doubles with each failure in a row, up to 32 times d,
-// and is up to half longer at random. A write or removal of the key ends it. The default, 0, is no delay.
+// and is up to half longer at random. A write or removal of the key ends it. The cache keeps 1/32 of
+// [WithMaxMemory] free for the errors, so that they evict no value. The default, 0, is no delay.
 func WithRetryDelay(d time.Duration) Option {
 	return checked("WithRetryDelay", notNegative(d), func(cfg *config) { cfg.retryDelay = d })
 }

@@ -23,7 +23,7 @@ const MaxAbandoned = 1024
 
 // A Job is the work of a Call.
 type Job interface {
-	// Run calls the loader, and then Call.Finish.
+	// Run calls the loader through Call.Do, and then Call.Finish.
 	Run()
 	// TimeOut is called at most once, if the Call's time ends before it finishes and anyone has had to wait for it.
 	TimeOut()

@@ -22,7 +22,7 @@ import (
 
 type slots struct {
 	limited atomic.Bool
-	mark    stackmark.Mark // on the stack of every call that started under a limit
+	mark    stackmark.Mark // on the stack of every loader that started under a limit
 
 	mu    sync.Mutex // guards the rest, and every slot
 	limit int        // 0 for none
@@ -88,15 +88,17 @@ func (s *slots) run(c *Call) {
 	c.start = time.Now()
 	job := c.job
 	c.mu.Unlock()
-	dispatch(c, markedJob{job, s.mark}, clock.Simulated(c.start))
+	dispatch(c, job, clock.Simulated(c.start))
 }
 
-type markedJob struct {
-	Job
-	mark stackmark.Mark
+// Do calls loader, which is c's. Under a limit it marks the stack meanwhile.
+func (c *Call) Do(loader func()) {
+	if c.slot == nil {
+		loader()
+	} else {
+		stackmark.Call(c.group.slots.mark, loader)
+	}
 }
-
-func (j markedJob) Run() { stackmark.Call(j.mark, j.Job.Run) }
 
 // close lifts the limit, and returns the calls that had not had their turn.
 func (s *slots) close() (dropped []*Call) {

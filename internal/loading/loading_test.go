@@ -28,7 +28,7 @@ func (j *testJob) Run() {
 	defer close(j.done)
 	defer func() { j.inTime = j.Finish() }()
 	j.runs.Add(1)
-	j.work(j.Call)
+	j.Do(func() { j.work(j.Call) })
 }
 
 func (j *testJob) TimeOut() { j.timeOuts.Add(1) }
