@@ -64,7 +64,7 @@ func (c *client) terms() (t terms) {
 			t.keepTTL = true
 		}
 	}
-	t.tagged = c.tags && c.random.IntN(3) == 0
+	t.tagged = c.tags && c.random.IntN(3) == 0 || c.deletesTags
 	return t
 }
 
@@ -89,8 +89,13 @@ func (c *client) call() {
 	e := event{key: c.random.IntN(watchedKeys), value: 1 + c.random.Int64N(1<<48), terms: c.terms()}
 	c.begin(&e)
 	switch choice := c.random.IntN(100); {
+	case choice < 15 && c.deletesTags:
+		c.cache.DeleteTag(tag)
+		c.endForAllKeys(e, deleteTag)
 	case choice < 50:
 		c.read(e)
+	case choice < 52:
+		c.writeTooMuch(e)
 	case choice < 75:
 		c.write(e)
 	case choice < 83 && c.timed:
@@ -151,6 +156,30 @@ func (c *client) write(e event) {
 	c.check(err)
 }
 
+func (c *client) writeTooMuch(e event) {
+	var err error
+	switch opts := append(e.terms.options(), ember.Size(maxEntrySize)); c.random.IntN(3) {
+	case 0:
+		err = c.cache.Set(e.key, e.value, opts...)
+		c.end(e, refuse)
+	case 1:
+		if e.ok, err = c.cache.Replace(e.key, e.value, opts...); err == nil && !e.ok {
+			c.end(e, replace)
+			return
+		}
+		c.end(e, refuse)
+	default:
+		_, _, err = c.cache.Compute(e.key, func(old value, found bool) (value, ember.Op) {
+			e.seen, e.ok = old, found
+			return e.value, ember.Write
+		}, opts...)
+		c.end(e, peek)
+	}
+	if !errors.Is(err, ember.ErrTooLarge) {
+		c.check(errors.Join(errors.New("a write above the limit for one entry did not get ErrTooLarge"), err))
+	}
+}
+
 func (c *client) retime(e event) {
 	if c.random.IntN(3) == 0 {
 		e.ok = c.cache.Persist(e.key)
@@ -164,7 +193,7 @@ func (c *client) retime(e event) {
 
 func (c *client) remove(e event) {
 	switch choice := c.random.IntN(100); {
-	case choice == 0:
+	case choice == 0 || choice < 30 && c.clears:
 		c.cache.ClearAsync()
 		c.endForAllKeys(e, clearAll)
 	case choice < 40 && c.tags:

@@ -29,20 +29,23 @@ const (
 	watchedKeys    = 6
 	tideKeys       = 60
 	tideBytes      = 256 // stated, so that a byte limit means much the same on every platform
+	maxEntrySize   = 4096
 
 	notLinearizable = "the history is not linearizable"
 )
 
 type scenario struct {
-	name       string
-	timed      bool // writes have TTLs and idle timeouts, and absences are cached
-	tags       bool
-	noListener bool
-	realClock  bool
-	passive    bool
-	manyShards bool
-	maxEntries int
-	maxMemory  int64
+	name        string
+	timed       bool // writes have TTLs and idle timeouts, and absences are cached
+	tags        bool
+	deletesTags bool // every write has the tag, and deletions of it overlap
+	clears      bool // ClearAsync is frequent
+	noListener  bool
+	realClock   bool
+	passive     bool
+	manyShards  bool
+	maxEntries  int
+	maxMemory   int64
 }
 
 var scenarios = []scenario{
@@ -51,6 +54,8 @@ var scenarios = []scenario{
 	{name: "passive-expiry", timed: true, passive: true},
 	{name: "real-clock", timed: true, realClock: true, noListener: true},
 	{name: "tags", timed: true, tags: true},
+	{name: "deleting", tags: true, deletesTags: true},
+	{name: "clearing", clears: true, noListener: true},
 	{name: "entry-limit", maxEntries: 40},
 	{name: "byte-limit", timed: true, tags: true, maxMemory: tideKeys * tideBytes},
 	{name: "tiny-limit", timed: true, realClock: true, manyShards: true, maxEntries: 4},
@@ -74,18 +79,18 @@ func TestLinearizable(t *testing.T) {
 				newRound(t, s, seed, &total).run(t)
 			}
 			t.Logf("%+v", total)
-			if !s.manyShards {
+			if !s.manyShards && !s.clears {
 				require.Positive(t, total.growing, "no table was seen growing")
 				require.Positive(t, total.shrinking, "no table was seen shrinking")
 			}
 			require.Equal(t, s.timed, total.expired > 0, "whether keys expired")
-			require.Equal(t, s.evicts(), total.evicted > 0, "whether keys were evicted")
+			require.Equal(t, s.evicts(), total.evicted > total.refused, "whether keys were evicted for room")
 		})
 	}
 }
 
 // activity shows that a scenario did what it is for.
-type activity struct{ growing, shrinking, expired, evicted uint64 }
+type activity struct{ growing, shrinking, expired, evicted, refused uint64 }
 
 type round struct {
 	scenario
@@ -108,7 +113,7 @@ func newRound(t *testing.T, s scenario, seed uint64, total *activity) *round {
 		r.spec.negativeTTL = 2 * int64(s.tick())
 	}
 	opts := []ember.Option{
-		ember.WithPolicy(ember.Policy(seed) % ember.VolatileLRU), ember.WithHz(500),
+		ember.WithPolicy(ember.Policy(seed) % ember.VolatileLRU), ember.WithHz(500), ember.WithMaxEntrySize(maxEntrySize),
 		ember.WithPassiveExpiry(s.passive), ember.WithNegativeTTL(time.Duration(r.spec.negativeTTL)),
 	}
 	if !s.manyShards {
@@ -170,6 +175,7 @@ func (r *round) run(t *testing.T) {
 	stats := r.cache.Stats()
 	r.activity.expired += stats.Expired
 	r.activity.evicted += stats.Evicted
+	r.activity.refused += stats.RefusedTooLarge
 	require.NoError(t, r.cache.Close())
 	owned := 0
 	for i := range all {

@@ -1,19 +1,22 @@
 package stress
 
-// TestSeededBugs shows that TestLinearizable can fail. It builds the cache from changed copies of its
-// files, with go test -overlay: once as a control, and once for each bug.
+// TestSeededBugs shows that TestLinearizable can fail. It builds the cache once from changed copies of
+// its files, with go test -overlay. The copies hold every bug, and an environment variable turns one on.
 //
-// Some races are a few instructions wide, so in every build any statement may first let other
-// goroutines run. The control has the same yields, and must pass.
+// Some races are a few instructions wide, so in that build any statement may first let other
+// goroutines run. The control has the same yields and no bug, and must pass.
 
 import (
 	"encoding/json"
 	"flag"
+	"fmt"
 	"go/ast"
+	"go/build"
 	"go/parser"
 	"go/token"
 	"os"
 	"os/exec"
+	"path"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -22,9 +25,9 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
-var seedBugs = flag.Bool("bugs", false, "run TestSeededBugs, which builds the cache many times")
+var seedBugs = flag.Bool("bugs", false, "run TestSeededBugs, which builds the cache again")
 
-// A bug replaces the one occurrence of right in a file with wrong.
+// A bug replaces the one occurrence of right in a file with wrong, in which BUG stands for whether it is turned on.
 type bug struct {
 	name, scenario     string
 	file, right, wrong string
@@ -32,139 +35,165 @@ type bug struct {
 
 var bugs = []bug{
 	{
-		"migration clears a chain before it publishes its entries", "plain", "rehash.go",
-		"\t\tsteps--\n", "\t\tsteps--\nb.empty()\n",
+		"migration clears a chain before it publishes its entries", "plain", "internal/table/table.go",
+		"steps--", "steps--; if BUG { b.empty() }",
 	},
 	{
-		"migration leaves the slots of overflow buckets filled", "plain", "bucket.go",
-		"link != nil; link = link.next.Load()", "link != nil; link = nil",
+		"migration leaves the slots of overflow buckets filled", "plain", "internal/table/bucket.go",
+		"link := b; link != nil", "link := b; link != nil && (!BUG || link == b)",
 	},
 	{
-		"insert publishes an entry before its value", "plain", "commit.go",
-		"c.dict.add(c.dict.tableOf(s), e, timed)\n", "c.item(e).value = *new(V)\nc.dict.add(c.dict.tableOf(s), e, timed)\nc.item(e).value = w.value\n",
+		"insert publishes an entry before its value", "plain", "store.go",
+		"t.Add(e, deadline)",
+		"if word := (*int64)(e.ValueAddress()); BUG { value := *word; *word = 0; t.Add(e, deadline); *word = value } else { t.Add(e, deadline) }",
 	},
 	{
-		"an overwrite empties the slot first", "entry-limit", "bucket.go",
-		"p.bucket.slots[p.slot].Store(e)\n", "p.bucket.slots[p.slot].Store(nil)\np.bucket.slots[p.slot].Store(e)\n",
+		"an overwrite empties the slot first", "entry-limit", "internal/table/bucket.go",
+		"p.bucket.slots[p.slot].Store(e)", "if BUG { p.bucket.slots[p.slot].Store(nil) }; p.bucket.slots[p.slot].Store(e)",
 	},
 	{
-		"a reader skips the second table", "byte-limit", "read.go",
-		"!t.endsAt(control)", "control&overflowed != 0",
+		"a reader skips the second table", "byte-limit", "internal/table/table.go",
+		"t.next.Load() == nil", "(BUG || t.next.Load() == nil)",
 	},
 	{
-		"the shortcut for Set inserts without looking again", "plain", "shortcut.go",
-		"rival == nil", "rival == nil || true",
+		"an insert does not look again under the lock", "plain", "store.go",
+		"current == nil || !w.at.Holds(", "current == nil && !BUG || current != nil && !w.at.Holds(",
 	},
 	{
-		"Compute overlooks a value replaced in place", "plain", "inplace.go",
-		"c.word == notAWord || atomic", "true || atomic",
+		"Compute overlooks a value replaced in place", "plain", "update.go",
+		"c.layout.Word(e) == v.word", "BUG || c.layout.Word(e) == v.word",
 	},
 	{
-		"a value is replaced in an entry that has left", "plain", "inplace.go",
-		" || at.entry() != e", "",
+		"a value is replaced in an entry that has left", "plain", "update.go",
+		"!at.Holds(e, t)", "t == nil || !BUG && !at.Holds(e, t)",
 	},
 	{
-		"a commit overwrites whatever it finds", "plain", "store.go",
-		"\treturn c.commit(w, stored, old, e, tags, o), nil\n",
-		`if current := c.find(w.hash, w.key); current != nil && old != nil {
-			stored, old, w.requires = current, current, anything
-		}
-		return c.commit(w, stored, old, e, tags, o), nil
-		`,
+		"a write overwrites whatever it finds", "plain", "store.go",
+		"result := c.recheck(w, current)",
+		"if BUG && current != nil && w.old != nil { w.stored, w.old, w.requires = current, current, anything }; result := c.recheck(w, current)",
 	},
 	{
-		"a late use revives a key that was seen to expire", "passive-expiry", "deadline.go",
-		"atomic.CompareAndSwapInt64(e.deadlineWord(), deadline, clock.Past)", "true",
+		"a late use revives a key that was seen to expire", "passive-expiry", "internal/entry/times.go",
+		"atomic.CompareAndSwapInt64(e.word(deadlineWord), steady,", "BUG || atomic.CompareAndSwapInt64(e.word(deadlineWord), steady,",
 	},
 	{
-		"a late update revives a key that was seen to expire", "passive-expiry", "commit.go",
-		"old != nil && old.gone(o.now) || ", "",
+		"a late update revives a key that was seen to expire", "passive-expiry", "store.go",
+		"c.gone(w.old, w.op.now)", "!BUG && c.gone(w.old, w.op.now)",
 	},
 	{
 		"a load outlives a deletion", "plain", "remove.go",
-		"c.flightsOf(s).remove(key)\n", "",
+		"if done {", "if done && !BUG {",
+	},
+	{
+		"a reader asks whether tags are being deleted after it has found its entry", "deleting", "cache.go",
+		"bound, deletingTags)", "bound, !BUG && deletingTags || BUG && c.core.tags.Deleting())",
+	},
+	{
+		"a write trusts a place in a table that was cleared away", "clearing", "internal/table/bucket.go",
+		"p.table == t ||", "BUG || p.table == t ||",
+	},
+	{
+		"a refused write leaves the old value", "plain", "store.go",
+		"!w.evictsIfRefused", "BUG || !w.evictsIfRefused",
 	},
 }
 
-const yieldSource = `package ember
+// yielding lists the directories of the packages that get yields and bugs.
+var yielding = []string{".", "internal/entry", "internal/table"}
+
+const (
+	bugVariable = "EMBER_SEEDED_BUG"
+
+	addedSource = `package %s
 
 import (
 	"math/rand/v2"
+	"os"
 	"runtime"
 )
 
+var seededBug = os.Getenv(%q)
+
 func maybeYield() {
-	if n := rand.Uint32(); n%64 == 0 {
+	if n := rand.Uint32(); n%%64 == 0 {
 		for range 1 << (n >> 30) {
 			runtime.Gosched()
 		}
 	}
 }
 `
+)
 
 func TestSeededBugs(t *testing.T) {
 	if !*seedBugs {
 		t.Skip("pass -bugs to run it")
 	}
-	sources := readSources(t)
+	binary := buildWithBugs(t)
 	t.Run("control", func(t *testing.T) {
-		output, err := testWith(t, sources, bug{}, "-rounds=40")
-		require.NoError(t, err, output)
+		output, err := exec.CommandContext(t.Context(), binary, "-test.run=^TestLinearizable$", fmt.Sprint("-rounds=", *rounds)).CombinedOutput()
+		require.NoError(t, err, string(output))
 	})
 	for _, b := range bugs {
 		t.Run(b.name, func(t *testing.T) {
-			require.Equal(t, 1, strings.Count(sources[b.file], b.right),
-				"this bug no longer applies: %s must contain %q once; update it in the list", b.file, b.right)
-			output, _ := testWith(t, sources, b, "-rounds=2000")
-			_, verdict, caught := strings.Cut(output, notLinearizable)
+			command := exec.CommandContext(t.Context(), binary, "-test.run=^TestLinearizable$/^"+b.scenario, "-test.timeout=2m", "-rounds=2000")
+			command.Env = append(os.Environ(), bugVariable+"="+b.name, "TMPDIR="+t.TempDir()) // nobody needs the drawing of an expected failure
+			output, _ := command.CombinedOutput()
+			_, verdict, caught := strings.Cut(string(output), notLinearizable)
 			require.True(t, caught, "Porcupine did not catch the bug:\n%s", output)
 			t.Log("caught" + strings.Split(verdict, ";")[0])
 		})
 	}
 }
 
-// readSources returns the files of the root package by name.
-func readSources(t *testing.T) map[string]string {
-	paths, err := filepath.Glob("../*.go")
-	require.NoError(t, err)
-	sources := map[string]string{}
-	for _, path := range paths {
-		if !strings.HasSuffix(path, "_test.go") {
-			source, err := os.ReadFile(path)
-			require.NoError(t, err)
-			sources[filepath.Base(path)] = string(source)
-		}
+func TestSeededBugsStillApply(t *testing.T) {
+	for _, b := range bugs {
+		source, err := os.ReadFile(filepath.Join("..", b.file))
+		require.NoError(t, err)
+		require.Equal(t, 1, strings.Count(string(source), b.right), "update the bug %q: %s must contain %q once", b.name, b.file, b.right)
 	}
-	return sources
 }
 
-// testWith runs b's scenario on a cache with yields and b. The zero bug runs every scenario.
-func testWith(t *testing.T, sources map[string]string, b bug, rounds string) (string, error) {
+// buildWithBugs compiles this package's tests against a cache with yields and bugs, and returns the program's path.
+func buildWithBugs(t *testing.T) string {
 	root, err := filepath.Abs("..")
 	require.NoError(t, err)
 	dir, replacements := t.TempDir(), map[string]string{}
 	write := func(name, content string) string {
-		path := filepath.Join(dir, name)
+		path := filepath.Join(dir, strings.ReplaceAll(name, "/", "_"))
 		require.NoError(t, os.WriteFile(path, []byte(content), 0o600))
 		return path
 	}
-	for name, source := range sources {
-		if name == b.file {
-			source = strings.Replace(source, b.right, b.wrong, 1)
-		}
-		replacements[filepath.Join(root, name)] = write(name, withYields(t, source))
+	for name, source := range changedSources(t) {
+		replacements[filepath.Join(root, name)] = write(name, source)
 	}
-	replacements[filepath.Join(root, "maybe_yield.go")] = write("maybe_yield.go", yieldSource)
 	overlay, err := json.Marshal(struct{ Replace map[string]string }{replacements})
 	require.NoError(t, err)
+	binary := filepath.Join(dir, "bugs.exe")
+	output, err := exec.CommandContext(t.Context(), "go", "test", "-c", "-o", binary, "-vet=off", "-overlay", write("overlay.json", string(overlay))).CombinedOutput()
+	require.NoError(t, err, string(output))
+	return binary
+}
 
-	command := exec.CommandContext(t.Context(), "go", "test", "-overlay", write("overlay.json", string(overlay)),
-		"-vet=off", "-count=1", "-run", "^TestLinearizable$/^"+b.scenario, ".", rounds)
-	if b.file != "" {
-		command.Env = append(os.Environ(), "TMPDIR="+dir) // nobody needs the drawing of an expected failure
+// changedSources returns the files of the yielding packages, by their paths from the root.
+func changedSources(t *testing.T) map[string]string {
+	sources := map[string]string{}
+	for _, dir := range yielding {
+		pkg, err := build.ImportDir(filepath.Join("..", dir), 0)
+		require.NoError(t, err)
+		for _, name := range pkg.GoFiles {
+			content, err := os.ReadFile(filepath.Join(pkg.Dir, name))
+			require.NoError(t, err)
+			file, source := path.Join(dir, name), string(content)
+			for _, b := range bugs {
+				if b.file == file {
+					source = strings.Replace(source, b.right, strings.ReplaceAll(b.wrong, "BUG", fmt.Sprintf("(seededBug == %q)", b.name)), 1)
+				}
+			}
+			sources[file] = withYields(t, source)
+		}
+		sources[path.Join(dir, "seeded_bugs.go")] = fmt.Sprintf(addedSource, pkg.Name, bugVariable)
 	}
-	output, err := command.CombinedOutput()
-	return string(output), err
+	return sources
 }
 
 // withYields puts a call of maybeYield before each statement, and keeps the line numbers.

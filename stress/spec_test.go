@@ -40,6 +40,7 @@ const (
 	add       action = "Add"
 	replace   action = "Replace"
 	compute   action = "Compute" // or Incr, when it writes
+	refuse    action = "refused" // a Set or Replace of a value that is too large
 	remove    action = "Delete"  // or Unlink
 	take      action = "Take"    // or Compute, when it removes
 	expire    action = "ExpireIf"
@@ -143,7 +144,7 @@ func (sp *spec) mayVanish(held entry, e *event) bool {
 		return due || sp.evicts
 	}
 	cause := sp.reports[held.value].cause
-	return cause == ember.Evicted || cause == ember.Expired && due
+	return cause == ember.Evicted && sp.evicts || cause == ember.Expired && due
 }
 
 // step appends the states in which e can leave s, whose entry is live or empty.
@@ -184,7 +185,7 @@ func (sp *spec) step(s state, e *event, after []any) []any {
 		if s.tagged {
 			s.entry = entry{}
 		}
-	case clearAll:
+	case clearAll, refuse:
 		s = state{}
 	case startLoad:
 		legal, s.flight = s.flight == 0 && (e.forced || s.entry == entry{}), e.value
@@ -218,10 +219,11 @@ func (held *entry) restart(clock span) {
 // written returns s after e's write, which ends any flight. An update keeps what its terms do not mention.
 func (s state) written(e *event, update bool) state {
 	next := entry{value: e.value, limit: endless, tagged: e.terms.tagged || update && s.tagged}
+	if s.value != 0 && (update || e.terms.keepTTL) {
+		next.limit, next.idle = s.limit, s.idle
+	}
 	if e.terms.ttl > 0 {
 		next.limit = e.clock.plus(e.terms.ttl)
-	} else if s.value != 0 && (update || e.terms.keepTTL) {
-		next.limit, next.idle = s.limit, s.idle
 	}
 	if e.terms.idle > 0 {
 		next.idle = e.terms.idle
