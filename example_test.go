@@ -659,3 +659,32 @@ func ExampleCache_Configure() {
 	fmt.Println(cache.Len(), cache.Stats().Policy, err)
 	// Output: 100 allkeys-lru <nil>
 }
+
+func ExampleWithMaxEntrySize() {
+	cache, _ := ember.New[string, []byte](ember.WithMaxMemory(64<<20), ember.WithMaxEntrySize(1<<20))
+	defer cache.Close()
+
+	err := cache.Set("/video", make([]byte, 2<<20))
+	fmt.Println(errors.Is(err, ember.ErrTooLarge))
+	// Output: true
+}
+
+func ExampleWithHz() {
+	// Background work runs every 10 ms, so the listener hears soon of a key that nobody reads.
+	causes := make(chan ember.Cause, 1)
+	cache, _ := ember.New[string, int](ember.WithHz(100), ember.WithOnRemove(func(_ string, _ int, cause ember.Cause) { causes <- cause }))
+	defer cache.Close()
+
+	_ = cache.Set("k", 1, ember.TTL(time.Millisecond))
+	fmt.Println(<-causes)
+	// Output: expired
+}
+
+func ExampleWithExpireEffort() {
+	cache, _ := ember.New[string, int](ember.WithTTL(time.Minute))
+	defer cache.Close()
+
+	// Spend more CPU, and keep fewer expired entries in memory.
+	fmt.Println(cache.Configure(ember.WithExpireEffort(5)))
+	// Output: <nil>
+}

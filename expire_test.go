@@ -335,3 +335,28 @@ func TestMassExpiryIsSweptInSlicesBesideOtherCalls(t *testing.T) {
 		assert.NotZero(t, c.Stats().ExpireTimeCapReached)
 	})
 }
+
+func TestRareShortTTLsAreReclaimedWithinTwoSeconds(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		const long = 100_000
+		c := open[string, int](t)
+		setRange(t, c, 0, long, ember.TTL(time.Hour))
+		setRange(t, c, long, long+100, ember.TTL(time.Second))
+		elapse(3 * time.Second)
+		require.Equal(t, long, c.Len())
+	})
+}
+
+func TestIdleTimeoutOnTheRealClockIsAtMostAThousandthEarly(t *testing.T) {
+	const idle = 20 * time.Second
+	c := open[string, int](t, ember.WithIdleTimeout(idle))
+	mustSet(t, c, "k", 1)
+	for range 50 {
+		time.Sleep(time.Millisecond)
+		before := time.Now()
+		c.Get("k")
+		left := mustInspect(t, c, "k").TTL
+		require.GreaterOrEqual(t, left+time.Since(before), idle-idle/1000)
+		require.LessOrEqual(t, left, idle)
+	}
+}

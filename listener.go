@@ -94,13 +94,16 @@ func (o *operation) takeNotices(list []notice) []notice {
 }
 
 // rejection returns the notice for the value in a holder, which was made for the cache and never stored.
-func (c *core) rejection(holder *entry.Entry) notice {
+func (c *core) rejection(holder *entry.Entry) notice { return c.measuredRejection(holder, entrySize{}) }
+
+// measuredRejection is rejection given what a write has learned of the value. The queue counts its size.
+func (c *core) measuredRejection(holder *entry.Entry, size entrySize) notice {
 	e, o := c.typed.copyEntry(entry.HasSize, holder), c.begin()
 	var flags entry.Flags
-	if c.heavy(e, 0) {
+	if size.flags&entry.Heavy != 0 || !size.judged && c.heavy(e, 0) {
 		flags = entry.Heavy
 	}
-	e.InitSize(c.layout.OwnCost(e), flags)
+	e.InitSize(c.layout.OwnCost(e)+size.bytes, flags)
 	return o.noticeOf(e, Rejected)
 }
 

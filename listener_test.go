@@ -177,3 +177,35 @@ func TestCloseWaitsForTheListenerInTheBackground(t *testing.T) {
 		require.EqualValues(t, 1, released.Load())
 	})
 }
+
+func TestCloseFromAnotherCachesListenerWaits(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		b, released := openSlowRelease[freeEffort](t)
+		a := open[int, freeEffort](t, ember.WithOnRemove(func(int, freeEffort, ember.Cause) { b.Close() }))
+		mustSet(t, a, 0, lightValue)
+		mustSet(t, b, 0, heavyValue)
+		b.Delete(0)
+		synctest.Wait()
+		a.Delete(0)
+		require.EqualValues(t, 1, released.Load())
+	})
+}
+
+func TestListenersMayCloseEachOthersCache(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var caches [2]*ember.Cache[int, freeEffort]
+		var closed atomic.Int32
+		for i := range caches {
+			caches[i] = open[int, freeEffort](t, ember.WithOnRemove(func(int, freeEffort, ember.Cause) {
+				time.Sleep(time.Second)
+				caches[1-i].Close()
+				closed.Add(1)
+			}))
+			mustSet(t, caches[i], 0, heavyValue)
+		}
+		caches[0].Delete(0)
+		caches[1].Delete(0)
+		elapse(time.Second)
+		require.EqualValues(t, 2, closed.Load())
+	})
+}

@@ -162,3 +162,16 @@ func TestDeleteFuncDropsCachedAbsences(t *testing.T) {
 	require.Zero(t, c.DeleteFunc(func(string, int) bool { return true }))
 	require.Zero(t, c.Stats().Absences)
 }
+
+func TestDeleteTagReportsAsItGoes(t *testing.T) {
+	const keys = 1000
+	var c *intCache
+	reported, mostWaiting := 0, 0
+	c = open[string, int](t, ember.WithOnRemove(func(string, int, ember.Cause) {
+		mostWaiting = max(mostWaiting, keys-c.Len()-reported)
+		reported++
+	}))
+	setRange(t, c, 0, keys, ember.Tags("t"))
+	require.Equal(t, keys, c.DeleteTag("t"))
+	require.LessOrEqual(t, mostWaiting, 32)
+}

@@ -284,3 +284,24 @@ func FuzzRestore(f *testing.F) {
 		}
 	})
 }
+
+func TestRestoreQueuesAHeavyRejectedValueWithItsSize(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var snapshot bytes.Buffer
+		saved := open[int, freeEffort](t)
+		mustSet(t, saved, 0, heavyValue, ember.Size(1<<20))
+		require.NoError(t, saved.Save(&snapshot))
+		c, released := openSlowRelease[freeEffort](t, ember.WithMaxEntrySize(1000))
+		require.NoError(t, c.Restore(&snapshot))
+		require.Zero(t, released.Load())
+		require.Greater(t, c.Stats().LazyFreePendingBytes, int64(1<<20))
+		elapse(releaseTime)
+	})
+}
+
+func TestRestoreFileReportsAnUnsaveableTypeBeforeAMissingFile(t *testing.T) {
+	type handler struct{ F func() }
+	for _, opts := range [][]ember.Option{nil, {ember.WithCodec(ember.JSONCodec[handler]())}} {
+		require.ErrorIs(t, open[int, handler](t, opts...).RestoreFile(filepath.Join(t.TempDir(), "missing")), ember.ErrUnsupportedType)
+	}
+}

@@ -1,6 +1,7 @@
 package ember_test
 
 import (
+	"context"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -53,4 +54,22 @@ func TestStatsCountLookupsOnlyWhenAsked(t *testing.T) {
 	assert.EqualValues(t, 1200, stats.Hits)
 	assert.EqualValues(t, 400, stats.Misses)
 	assert.Equal(t, 0.75, stats.HitRatio())
+}
+
+func TestStatsCountRefusalsByCauseAndInspectIsNoLookup(t *testing.T) {
+	c := open[string, int](t, ember.WithStats(), ember.WithPolicy(ember.NoEviction), ember.WithMaxEntries(1), ember.WithMaxEntrySize(1000),
+		ember.WithSizer(func(_ string, size int) int64 { return int64(size) }))
+	mustSet(t, c, "k", 1)
+	c.Inspect("k")
+	c.Inspect("missing")
+	require.Zero(t, c.Stats().Hits+c.Stats().Misses)
+	for _, size := range []int{1, 2000, 2000, -1, -1} {
+		require.Error(t, c.Set("new", size))
+	}
+	require.Error(t, c.Set("new", 1, ember.TTL(0)))
+	value, err := c.GetOrLoad(context.Background(), "new", yields(-1, nil))
+	require.NoError(t, err)
+	require.Equal(t, -1, value, "a loader's caller gets a value that cannot be measured")
+	s := c.Stats()
+	require.Equal(t, []uint64{1, 2, 3, 1, 7}, []uint64{s.RefusedOutOfMemory, s.RefusedTooLarge, s.RefusedUnmeasurable, s.RefusedInvalid, s.RefusedWrites})
 }

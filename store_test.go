@@ -1,6 +1,7 @@
 package ember_test
 
 import (
+	"context"
 	"math"
 	"strconv"
 	"sync/atomic"
@@ -119,4 +120,56 @@ func TestOneRacerWins(t *testing.T) {
 		})
 		require.EqualValues(t, keys, wins.Load(), name)
 	}
+}
+
+func TestRefusedValueEvictsTheOldOneIfThePolicyMay(t *testing.T) {
+	writes := map[string]writingCall{"Set": (*intCache).Set, "Replace": replaceWrite, "Compute": computeWrite}
+	forEach(t, everyPolicy, func(t *testing.T, policy ember.Policy) {
+		for name, write := range writes {
+			for size, refusal := range map[int]error{5000: ember.ErrTooLarge, -1: ember.ErrUnmeasurable} {
+				c, removed := openRecorded[string, int](t, ember.WithPolicy(policy), ember.WithMaxEntrySize(4096),
+					ember.WithSizer(func(_ string, size int) int64 { return int64(size) }))
+				mustSet(t, c, "timed", 1, ember.TTL(time.Hour))
+				mustSet(t, c, "endless", 2)
+				for key, evictable := range map[string]bool{"timed": policy != ember.NoEviction, "endless": policy.String()[0] == 'a'} {
+					old, _ := c.Peek(key)
+					require.ErrorIs(t, write(c, key, size), refusal)
+					if evictable && name != "Compute" {
+						requireMissing(t, c, key)
+						removed.requireOnly(t, old, ember.Evicted)
+					} else {
+						requireValue(t, c, key, old)
+					}
+				}
+			}
+		}
+	})
+}
+
+func TestRefusedSetEndsALoadInFlight(t *testing.T) {
+	c := open[string, int](t, ember.WithMaxEntrySize(1000))
+	_, err := c.GetOrLoad(context.Background(), "k", func(context.Context, string) (int, error) {
+		require.ErrorIs(t, c.Set("k", 2, ember.Size(1000)), ember.ErrTooLarge)
+		return 1, nil
+	})
+	require.NoError(t, err)
+	requireMissing(t, c, "k")
+}
+
+func TestMaxEntrySizeHoldsForAValueThatIsOfferedAgain(t *testing.T) {
+	c, large := open[string, []byte](t, ember.WithMaxMemory(8<<20), ember.WithMaxEntrySize(1<<10)), make([]byte, 1<<20)
+	for i := range 100 {
+		require.ErrorIs(t, c.Set(strconv.Itoa(i), large), ember.ErrTooLarge, "write %d", i)
+	}
+}
+
+func TestUpdateWithATTLKeepsTheIdleTimeout(t *testing.T) {
+	forEach(t, map[string]writingCall{"Replace": replaceWrite, "Compute": computeWrite}, func(t *testing.T, write writingCall) {
+		c := open[string, int](t)
+		mustSet(t, c, "k", 1, ember.IdleTimeout(time.Minute))
+		require.NoError(t, write(c, "k", 2, ember.TTL(time.Hour)))
+		require.ErrorIs(t, write(c, "k", 3, ember.ExpireAt(time.Time{})), ember.ErrInvalidTTL)
+		requireValue(t, c, "k", 2)
+		require.LessOrEqual(t, mustInspect(t, c, "k").TTL, time.Minute)
+	})
 }

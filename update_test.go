@@ -2,6 +2,7 @@ package ember_test
 
 import (
 	"context"
+	"fmt"
 	"math"
 	"testing"
 	"testing/synctest"
@@ -165,4 +166,9 @@ func TestIncrCountsInAFixedWindow(t *testing.T) {
 		}
 		require.Equal(t, []int{1, 2, 3, 1, 2, 3, 1}, counts)
 	})
+}
+
+func TestOpsAndConditionsPrintTheirNames(t *testing.T) {
+	require.Equal(t, "Keep Write Remove Op(3)", fmt.Sprint(ember.Keep, ember.Write, ember.Remove, ember.Op(3)))
+	require.Equal(t, "NX XX|GT LT Condition(0)", fmt.Sprint(ember.NX, ember.XX|ember.GT, ember.LT, ember.Condition(0)))
 }

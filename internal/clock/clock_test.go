@@ -83,3 +83,27 @@ func TestDroppedCoarseClockStopsItself(t *testing.T) {
 		require.EqualValues(t, 1, readings.Load())
 	})
 }
+
+func TestSleepCountsAndAStepOfTheWallClockDoesNot(t *testing.T) {
+	for _, slept := range []time.Duration{0, time.Hour} {
+		c := New(nil, 0)
+		c.sleep, c.baseSleep = func() int64 { return int64(slept) }, 0
+		c.offset.Store(-int64(time.Hour)) // so the wall clock seems to have jumped an hour ahead
+		before := c.Skew()
+		c.Moment()
+		assert.InDelta(t, slept, c.Now(), float64(time.Minute))
+		assert.InDelta(t, time.Hour-slept, c.Skew()-before, float64(time.Minute))
+	}
+}
+
+func TestBoundIsNeverBehindTheClock(t *testing.T) {
+	c := New(nil, 0)
+	for i := range 10_000 {
+		if i%2000 == 0 {
+			time.Sleep(2 * time.Duration(Margin))
+		}
+		before := c.Now()
+		require.LessOrEqual(t, before, c.Bound())
+	}
+	synctest.Test(t, func(t *testing.T) { assert.False(t, New(nil, 0).Estimates()) })
+}

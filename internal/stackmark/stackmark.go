@@ -47,17 +47,20 @@ func Marks() (marks []Mark) {
 	for runtime.Callers(0, callers) == len(callers) {
 		callers = make([]uintptr, 2*len(callers))
 	}
-	digits := []uintptr{reflect.ValueOf(zero).Pointer(), reflect.ValueOf(one).Pointer()}
-	for _, pc := range callers {
-		f := runtime.FuncForPC(pc - 1)
-		if f == nil {
-			continue
-		}
-		if f.Entry() == reflect.ValueOf(end).Pointer() {
+	// Frames are told apart by name: with a profile, the compiler inlines other functions into these.
+	digits, ending := []string{nameOf(zero), nameOf(one)}, nameOf(end)
+	for frames, more := runtime.CallersFrames(callers), true; more; {
+		var frame runtime.Frame
+		frame, more = frames.Next()
+		if frame.Function == ending {
 			marks = append(marks, 1)
-		} else if digit := slices.Index(digits, f.Entry()); digit >= 0 && len(marks) > 0 {
+		} else if digit := slices.Index(digits, frame.Function); digit >= 0 && len(marks) > 0 {
 			marks[len(marks)-1] = marks[len(marks)-1]<<1 | Mark(digit)
 		}
 	}
 	return marks
+}
+
+func nameOf(function any) string {
+	return runtime.FuncForPC(reflect.ValueOf(function).Pointer()).Name()
 }

@@ -1,0 +1,29 @@
+package table
+
+import (
+	"strconv"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+)
+
+func TestBucketFillsACacheLine(t *testing.T) {
+	if strconv.IntSize != 64 {
+		t.Skip("it is laid out for 64-bit platforms")
+	}
+	require.EqualValues(t, 64, bucketBytes)
+}
+
+func TestBitmapFindsRareBitsThroughItsLevels(t *testing.T) {
+	const buckets = 10_000
+	m := New(buckets, 1).timedChains()
+	for _, i := range []int{buckets - 1, 4096, 4095, 64, 63} {
+		m.set(i, true)
+		require.Equal(t, i, m.next(0))
+	}
+	for _, i := range []int{63, 64, 4095, 4096, buckets - 1} {
+		require.Equal(t, i, m.next(1))
+		m.set(i, false)
+	}
+	require.GreaterOrEqual(t, m.next(0), buckets)
+}
