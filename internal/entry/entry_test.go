@@ -57,7 +57,7 @@ func checkShapes[K comparable, V any](t *testing.T, key K, value V) {
 			runtime.ReadMemStats(&after)
 			least = min(least, (after.TotalAlloc-before.TotalAlloc)/uint64(len(entries)))
 		}
-		require.EqualValues(t, least+overflowShare, l.OwnCost(entries[0]), "shape %#x", shape)
+		require.EqualValues(t, least+OverflowShare, l.OwnCost(entries[0]), "shape %#x", shape)
 	})
 }
 
@@ -65,7 +65,7 @@ func TestEveryShapeReadsBackAndCostsWhatIsAllocated(t *testing.T) {
 	checkShapes(t, int64(1), struct{}{})
 	checkShapes(t, int8(1), [9]byte{2, 3, 4})
 	checkShapes(t, 1.5, [62]string{61: "last"})
-	for _, length := range []int{0, 15, 16, maxText, maxText + 1} {
+	for _, length := range []int{0, 15, 16, MaxText, MaxText + 1} {
 		checkShapes(t, strings.Repeat("k", length), &length)
 	}
 }

@@ -2,6 +2,7 @@ package table
 
 import (
 	"strconv"
+	"sync/atomic"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -16,7 +17,7 @@ func TestBucketFillsACacheLine(t *testing.T) {
 
 func TestBitmapFindsRareBitsThroughItsLevels(t *testing.T) {
 	const buckets = 10_000
-	m := New(buckets, 1).timedChains()
+	m := bitmap{make([]atomic.Uint64, indexWords(buckets)), wordsFor(buckets)}
 	for _, i := range []int{buckets - 1, 4096, 4095, 64, 63} {
 		m.set(i, true)
 		require.Equal(t, i, m.next(0))
