@@ -28,9 +28,7 @@ const (
 )
 
 const (
-	// A TLS handshake costs the server far more than a plain connection does.
-	leastPlainRedial = 100 * time.Millisecond
-	leastTLSRedial   = 10 * time.Second
+	leastRedial = 100 * time.Millisecond
 
 	// maxSplitWait ends the wait for a link to a new server that cannot be tracked and does not say so.
 	maxSplitWait = time.Minute
@@ -69,13 +67,8 @@ func (l *link) refusal(doubted instant) string {
 // doubt asks for a check of the address, without waiting.
 func (l *link) doubt() { signal(l.doubts) }
 
-// defaultRedial is short enough for a move to be noticed within staleness, where that is cheap.
-func (l *link) defaultRedial(staleness time.Duration) time.Duration {
-	if l.encrypted.Load() {
-		return max(staleness/2, leastTLSRedial)
-	}
-	return max(staleness/2, leastPlainRedial)
-}
+// defaultRedial is short enough for a move to be noticed within staleness.
+func defaultRedial(staleness time.Duration) time.Duration { return max(staleness/2, leastRedial) }
 
 // watchAddress checks the address at each interval and each doubt, until the link ends.
 func (l *link) watchAddress(interval, timeout time.Duration) {

@@ -27,7 +27,7 @@ type Config[K comparable, V any] struct {
 	// LoadTimeout limits each call of a loader, and the wait for other processes' loads. The default is 30 seconds.
 	LoadTimeout time.Duration
 	// RedialInterval is how often a new connection checks that the client's address still leads to the tracked server.
-	// The default is half of MaxStaleness, but at least 100 ms, or with TLS ten seconds. A ClusterClient needs no check.
+	// The default is half of MaxStaleness, but at least 100 ms. A ClusterClient needs no check.
 	RedialInterval time.Duration
 
 	// MaxMemory limits the bytes held by local copies. The default is 64 MiB, unless LocalOptions set a limit.

@@ -10,7 +10,6 @@ package nearcache
 import (
 	"context"
 	"crypto/rand"
-	"crypto/tls"
 	"errors"
 	"fmt"
 	"net"
@@ -38,7 +37,6 @@ type link struct {
 	end     context.CancelCauseFunc
 
 	redirected atomic.Bool
-	encrypted  atomic.Bool
 	doubts     chan struct{}
 	confirmed  atomic.Int64 // the instant at which the last check of the address that passed began
 }
@@ -103,8 +101,6 @@ func (l *link) oneConnection(ctx context.Context) *redis.Options {
 			}
 			conn, err := user.Dialer(dialing, network, addr)
 			if err == nil {
-				_, encrypted := conn.(*tls.Conn)
-				l.encrypted.Store(encrypted || user.TLSConfig != nil)
 				context.AfterFunc(ctx, func() { conn.Close() })
 			}
 			return conn, err

@@ -110,7 +110,7 @@ func (w *watcher) follow(ctx context.Context) error {
 func (w *watcher) adopt(l *link) error {
 	_, err := await(l.ctx, w.staleness, func(ctx context.Context) (struct{}, error) { return struct{}{}, l.purge(ctx, w.node) })
 	if err == nil && w.server.direct {
-		go l.watchAddress(cmp.Or(w.redial, l.defaultRedial(w.staleness)), w.server.timeout)
+		go l.watchAddress(cmp.Or(w.redial, defaultRedial(w.staleness)), w.server.timeout)
 		w.server.witness.Store(l)
 	}
 	return err
