@@ -25,6 +25,7 @@ type part struct {
 	measure     func(*settings, *report) error
 	charts      []chart
 	needsTraces bool
+	onRequest   bool // it is slow, and runs only when it is named
 }
 
 func (p part) String() string { return p.name }
@@ -46,6 +47,13 @@ var allParts = []part{
 	{name: "budget", measure: measureBudget, charts: []chart{
 		{table: "heap", title: "Live heap against WithMaxMemory", axis: "percent of the budget", mark: 100},
 	}},
+	{name: "offheap", measure: measureByteSpeed, onRequest: true, charts: []chart{
+		{table: "speed", title: "Throughput off the heap", axis: "million operations a second (higher is better)"},
+	}},
+	{name: "footprint", measure: measureFootprint, onRequest: true, charts: []chart{
+		{table: "rss", title: "Peak RSS over the budget", axis: "ratio (lower is better)", mark: 1},
+	}},
+	{name: "offheap-hits", measure: measureByteHits, onRequest: true, needsTraces: true},
 	{name: "hitratio", measure: measureHitRatio, needsTraces: true, charts: []chart{
 		{table: "traces", title: "Hit ratio by trace, mean over its capacities", axis: "percent (higher is better)"},
 	}},

@@ -26,8 +26,8 @@ type settings struct {
 	recipeSizes  []int
 	recipeWindow time.Duration
 
-	shapes  []shape
-	budgets []int64
+	shapes              []shape
+	budgets, footprints []int64
 
 	latencyEntries int
 
@@ -134,9 +134,10 @@ func parseSettings(flags *flag.FlagSet, args []string) (*settings, error) {
 	listFlag(flags, &s.goroutines, "goroutines", "2", "throughput: `numbers` of goroutines", countIn(1, 4096))
 	listFlag(flags, &s.recipes, "recipes", joined(allRecipes), "recipes: their `names`", oneOf(allRecipes))
 	listFlag(flags, &s.recipeSizes, "recipe-sizes", "10K", "recipes: `entries` in a cache", entries)
-	flags.DurationVar(&s.recipeWindow, "recipe-window", 200*time.Millisecond, "recipes: the length of a round")
+	flags.DurationVar(&s.recipeWindow, "recipe-window", 200*time.Millisecond, "recipes and offheap: the length of a round")
 	listFlag(flags, &s.shapes, "shapes", joined(allShapes), "budget: value `shapes`", oneOf(allShapes))
 	listFlag(flags, &s.budgets, "budgets", "1mb,8mb", "budget: `sizes` for WithMaxMemory", parseBudget)
+	listFlag(flags, &s.footprints, "footprints", "256mb", "footprint: `sizes` of the budget", parseBudget)
 	flags.Func("latency-entries", "latency: the `entries` to grow to; half as many expire or are evicted from (default 1M)", func(text string) (err error) {
 		s.latencyEntries, err = entries(text)
 		return err
@@ -180,7 +181,7 @@ func (s *settings) chooseParts(chosen []string) error {
 		if named && !runnable {
 			return fmt.Errorf("%s needs -traces", p.name)
 		}
-		if named || len(chosen) == 0 && runnable {
+		if named || len(chosen) == 0 && runnable && !p.onRequest {
 			s.parts = append(s.parts, p)
 		}
 	}
