@@ -119,7 +119,7 @@ func TestLocksThatGuardNothingElse(t *testing.T) {
 		Names  []string
 	}
 	other, m := new(registry), meterOf[client]()
-	assert.Equal(t, allocOf[registry]()+16+32, measure(t, m, 0, client{Other: other, Names: []string{text(32)}}).Bytes)
+	assert.Equal(t, allocOf[registry]()+2*wordSize+32, measure(t, m, 0, client{Other: other, Names: []string{text(32)}}).Bytes)
 	assert.Zero(t, m.Estimates())
 }
 

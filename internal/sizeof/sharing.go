@@ -41,10 +41,10 @@ type sharing struct {
 	origin    origin
 	shareable uintptr // the address of the last object that could be shared
 
-	sampled      bool
-	sighted      int // short strings; see interned.go
-	sampledSites [siteSlots / 64]uint64
-	candidates   []address // for samples
+	sampled        bool
+	sighted        int // short strings; see interned.go
+	sampledSites   [siteSlots / 64]uint64
+	firsts, others []address // candidates for samples
 
 	owner   owner
 	parents []*Shares // nil for one that was too small to keep
@@ -63,7 +63,7 @@ type openParent struct {
 
 func (s *sharing) resetSharing() {
 	if s.sampled {
-		s.sampled, s.sighted, s.candidates = false, 0, emptied(s.candidates)
+		s.sampled, s.sighted, s.firsts, s.others = false, 0, emptied(s.firsts), emptied(s.others)
 		clear(s.sampledSites[:])
 	}
 	s.meter, s.tracker, s.interned, s.origin.top = nil, nil, nil, 0
@@ -162,9 +162,10 @@ func (w *walk) startTracking() bool {
 // consider makes a candidate of the first object at each site, of each large one, and of a few others.
 func (w *walk) consider(site site, o object) {
 	const large, oneIn = 4096, 16
-	isFirst := setBit(w.sampledSites[:], uint64(site%siteSlots))
-	if (isFirst || o.size >= large || rand.IntN(oneIn) == 0) && len(w.candidates) < maxPooledLength {
-		w.candidates = append(w.candidates, o.at)
+	if setBit(w.sampledSites[:], uint64(site%siteSlots)) {
+		w.firsts = append(w.firsts, o.at)
+	} else if (o.size >= large || rand.IntN(oneIn) == 0) && len(w.others) < maxPooledLength {
+		w.others = append(w.others, o.at)
 	}
 }
 

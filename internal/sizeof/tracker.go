@@ -28,7 +28,7 @@ const (
 	siteSlots = 1024
 
 	sampleSlots    = 128
-	samplesPerWalk = 24
+	samplesPerList = 16
 	firstSampled   = 16 // walks at the start
 	// A walk that finds n bytes has the next ones sampled with a chance of (n + baseBytes) / sampleBytes.
 	sampleBytes = 1 << 20
@@ -123,14 +123,16 @@ func (t *tracker) miss(s site) bool {
 	return t.score(s) > 0 && t.scores.Load()[s%siteSlots].Add(-1) > eagerScore
 }
 
-// sample remembers a choice of candidates. They come outermost first, and an outer one keeps its slot.
-func (t *tracker) sample(candidates []address, from origin) {
+// sample remembers a choice from each list. Objects come outermost first, and an outer one keeps its slot.
+func (t *tracker) sample(from origin, lists ...[]address) {
 	var taken [sampleSlots / 64]uint64
-	wanted := samplesPerWalk
-	for i, a := range candidates {
-		if rand.IntN(len(candidates)-i) < wanted && setBit(taken[:], sampleSlot(a)) {
-			t.remember(a, from)
-			wanted--
+	for _, candidates := range lists {
+		wanted := samplesPerList
+		for i, a := range candidates {
+			if rand.IntN(len(candidates)-i) < wanted && setBit(taken[:], sampleSlot(a)) {
+				t.remember(a, from)
+				wanted--
+			}
 		}
 	}
 }

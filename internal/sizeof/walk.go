@@ -68,7 +68,9 @@ func (w *walk) measure(tops ...run) (Size, error) {
 		w.meter.countEstimate(w.estimated)
 	}
 	if w.tracker != nil {
-		w.tracker.sample(w.candidates, w.origin)
+		if w.sampled {
+			w.tracker.sample(w.origin, w.firsts, w.others)
+		}
 		w.tracker.schedule(size.Bytes, uint64(w.shareable)^w.origin.hash)
 	}
 	w.bytes, w.objects, w.questions, w.estimated = 0, 0, emptied(w.questions), emptied(w.estimated)
