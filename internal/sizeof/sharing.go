@@ -159,12 +159,12 @@ func (w *walk) startTracking() bool {
 	return w.tracker != nil
 }
 
-// consider makes a candidate of the first object at each site, of each large one, and of a few others.
+// consider makes a candidate of the first object at each site, of each large one, of the next few, and of some others.
 func (w *walk) consider(site site, o object) {
 	const large, oneIn = 4096, 16
 	if setBit(w.sampledSites[:], uint64(site%siteSlots)) {
 		w.firsts = append(w.firsts, o.at)
-	} else if (o.size >= large || rand.IntN(oneIn) == 0) && len(w.others) < maxPooledLength {
+	} else if (len(w.others) < samplesPerList/2 || o.size >= large || rand.IntN(oneIn) == 0) && len(w.others) < maxPooledLength {
 		w.others = append(w.others, o.at)
 	}
 }
