@@ -18,9 +18,8 @@ const (
 	largeShare   = 128
 
 	// A typical entry is worth keeping if it is hit once in this many ticks. A value that displaces n of them must be asked
-	// for again n times as soon, or within leastWait, since the clock cannot tell shorter times apart.
+	// for again n times as soon.
 	typicalWait = TicksPerTurnover
-	leastWait   = 1
 
 	refusalSets = largeShare / 2
 	refusalWays = 4
@@ -50,7 +49,10 @@ func (m *Model) Accepts(load Load, now uint32) bool {
 	if displaced < largeEntries {
 		return true
 	}
-	wait := uint32(max(typicalWait/displaced, leastWait))
+	wait := uint32(typicalWait / displaced)
+	if TickLength(load.Entries) >= longTick { // a long tick's end may fall between two requests that are close together
+		wait = max(wait, 1)
+	}
 	if m.learner.Load() == nil { // until the first eviction the clock ticks with time, which says nothing about room
 		wait = math.MaxInt32
 	}
