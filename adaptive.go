@@ -130,7 +130,7 @@ func (c *core) acceptsLoad(w *write, bytes int64) bool {
 	if w.op.cfg.policy == AdaptiveCost {
 		load.Cost = w.options.cost
 	}
-	return c.model.Accepts(load, c.recency.Now())
+	return c.model.Accepts(load, c.recency.Now()) || bytes <= c.idleBytes()
 }
 
 // initCost records in the field of e, which is not yet published, how long its value took to make.

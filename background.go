@@ -31,6 +31,7 @@ func (c *core) runBackground(run *ticker.Run) {
 	tuning := tuningFor(cfg.effort)
 	expires := c.expiring.Load() && !cfg.passiveExpiry
 	if run.Tick {
+		c.joinGuard()
 		timedKeysLeft := expires && c.runSlowCycle(tuning, run.Period)
 		resizing := c.resizeOnTick(cfg)
 		secondOpen := cfg.clock == nil && !c.endSecond(c.clock.Now(), cfg)

@@ -7,6 +7,7 @@ package ember
 //
 // Locks are taken in this order, and none of the caller's code runs under any, not even its clock:
 //
+//	a pool's lock  the limits of the caches that share a budget; it is never held together with the next two
 //	evictor.mu     one evictor's cursor and pool
 //	shard.mu       a shard's tables, counters, flights and holds
 //	all the rest   each guards one structure, and takes none of the above
@@ -22,6 +23,7 @@ import (
 	"github.com/ember/ember/internal/budget"
 	"github.com/ember/ember/internal/clock"
 	"github.com/ember/ember/internal/entry"
+	"github.com/ember/ember/internal/forecast"
 	"github.com/ember/ember/internal/keyhash"
 	"github.com/ember/ember/internal/recency"
 	"github.com/ember/ember/internal/stackmark"
@@ -45,6 +47,7 @@ type core struct {
 	// Most operations read these, and few write them.
 	layout    entry.Layout
 	tally     atomic.Pointer[stripe.Tally] // nil without WithStats
+	forecast  *forecast.Forecast           // nil without WithForecast
 	config    atomic.Pointer[config]
 	clock     *clock.Clock
 	budget    *budget.Account
@@ -63,6 +66,7 @@ type core struct {
 	evictors  evictors
 	ticker    ticker.Ticker
 
+	sharing     sharing
 	recency     recency.Clock
 	configuring sync.Mutex // orders changes of config, with what follows from them
 	counts      counts
@@ -120,7 +124,7 @@ func (c *core) init(cfg config, key, value reflect.Type) error {
 	c.lazy.idle.L = &c.lazy.mu
 	c.initTicker()
 	c.install(nil, cfg)
-	return nil
+	return c.initSharing(value)
 }
 
 func (c *core) random(cfg *config) uint64 {
@@ -196,6 +200,9 @@ func (c *Cache[K, V]) get(key K, found *lookup) (value V, ok bool) {
 	}
 	if tally := c.core.tally.Load(); tally != nil {
 		tally.Count(true)
+		if c.core.forecast.Samples(hash) {
+			c.core.forecastLookup(hash, e)
+		}
 	}
 	return entry.Value[V](&c.core.layout, e), true
 }
@@ -212,7 +219,7 @@ func keepInlinable(c *core, t *table.Table, e *entry.Entry) bool {
 // countMiss records a use of a key that has no live entry.
 func (c *core) countMiss(hash uint32) {
 	c.model.Missed(hash, c.recency.Now())
-	c.countLookup(false)
+	c.countLookup(hash, nil)
 }
 
 // countAbsence ends a get that has no value. e is the key's cached absence, or nil.
@@ -225,22 +232,34 @@ func (c *core) countAbsence(hash uint32, e *entry.Entry, found *lookup) {
 		*found = lookup{e, clock.Past}
 	}
 	c.touch(e)
-	c.countLookup(false)
+	c.countLookup(hash, nil)
 }
 
-// countHit records a use that found a value.
-func (c *core) countHit(uint32) { c.countLookup(true) }
-
-func (c *core) countLookup(hit bool) {
+// countHit is countLookup for a use that found a value off the heap, and no longer has its entry.
+func (c *core) countHit(hash uint32) {
 	if tally := c.tally.Load(); tally != nil {
-		tally.Count(hit)
+		tally.Count(true)
+		if c.forecast.Samples(hash) {
+			c.forecastHitOffHeap(hash)
+		}
+	}
+}
+
+// countLookup records a lookup that found the value in e, or none if that is nil.
+func (c *core) countLookup(hash uint32, e *entry.Entry) {
+	if tally := c.tally.Load(); tally != nil {
+		tally.Count(e != nil)
+		if c.forecast.Samples(hash) {
+			c.forecastLookup(hash, e)
+		}
 	}
 }
 
 // Peek is [Cache.Get] that does not count as a use of the entry.
 func (c *Cache[K, V]) Peek(key K) (value V, ok bool) {
-	e := c.core.readable(c.findValue(c.hasher.Hash(key), key))
-	c.core.countLookup(e != nil)
+	hash := c.hasher.Hash(key)
+	e := c.core.readable(c.findValue(hash, key))
+	c.core.countLookup(hash, e)
 	return c.valueOf(e), e != nil
 }
 
@@ -309,6 +328,7 @@ func (c *core) close() {
 	c.clock.Stop()
 	c.ticker.Stop()
 	cleared := c.clear(Closed)
+	c.leavePool()
 	c.loads.group.Close()
 	c.runInline(cleared)
 	c.drainQueue()

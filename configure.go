@@ -53,6 +53,12 @@ type config struct {
 	schema   uint64
 	shared   []reflect.Type
 
+	budget       *Budget
+	minMemory    int64
+	name         string
+	newMiniature func(*config) miniature // nil without a forecast
+	isMiniature  bool
+
 	// Options are not generic, so these have types that only New can check.
 	sizer, listener, keyCodec, valueCodec any
 
@@ -90,7 +96,7 @@ func (cfg *config) apply(opts []Option, live bool) error {
 	if cfg.refreshAfter > 0 && cfg.ttl > 0 && cfg.refreshAfter >= cfg.ttl {
 		return fmt.Errorf("ember: WithRefreshAfter: %v is not shorter than WithTTL's %v, so nothing would be refreshed", cfg.refreshAfter, cfg.ttl)
 	}
-	return nil
+	return cfg.settleSharing()
 }
 
 // admitsAs reports whether an entry that was built and given room under other is good under cfg.
@@ -136,6 +142,9 @@ func (c *core) applyOptions(opts []Option) error {
 			return ErrClosed
 		}
 		if err := cfg.apply(opts, true); err != nil {
+			return err
+		}
+		if err := c.checkFloor(&cfg); err != nil {
 			return err
 		}
 		needed := c.needsOf(&cfg)
@@ -185,7 +194,7 @@ func (c *core) install(old *config, cfg config) bool {
 	if switched {
 		c.dropHistory()
 	}
-	c.budget.SetLimit(budget.Room{Entries: cfg.maxEntries, Bytes: cfg.maxMemory})
+	c.applyLimits(&cfg)
 	return true
 }
 

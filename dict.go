@@ -79,7 +79,7 @@ func (m *briefMutex) Lock() {
 // shardsFor gives small limits few shards, since each shard in use costs a table. It keeps at least
 // eight where it can, for writers to spread over and in case the limit is raised later.
 func shardsFor(cfg *config) int {
-	return int(max(min(maxShards, max(cfg.maxEntries/64, 8), cfg.maxMemory/(16<<10)), 1))
+	return int(max(min(maxShards, max(cfg.maxEntries/64, 8), cfg.fullBytes()/(16<<10)), 1))
 }
 
 // init makes the largest power of two of shards that is not above the number given.

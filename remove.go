@@ -67,6 +67,9 @@ func (c *core) retire(s *shard, e *entry.Entry, cause Cause, o *operation) {
 // removeKey deletes a key, ends its load and finishes o, unless seen is not nil and no longer the
 // key's version. It returns the entry if that held a live value, but only Take's may be read.
 func (c *core) removeKey(hash uint32, isKey func(*entry.Entry) bool, cause Cause, seen *version, o *operation) (live *entry.Entry, done bool) {
+	if cause != unreported { // Take counts as a lookup first
+		c.forecastDelete(hash)
+	}
 	c.readClockIfNeeded(o)
 	c.unlinkIf(hash, isKey, o, func(s *shard, e *entry.Entry) (Cause, bool) {
 		if gone := c.causeOr(e, unreported, o.now); gone != unreported {
@@ -113,6 +116,7 @@ func (c *Cache[K, V]) Take(key K) (value V, ok bool) {
 	hash, o := c.hasher.Hash(key), c.core.begin()
 	e, _ := c.remove(hash, key, unreported, nil, &o)
 	c.core.countTake(hash, e)
+	c.core.forecastDelete(hash)
 	return c.valueOf(e), e != nil
 }
 
@@ -123,7 +127,7 @@ func (c *core) countTake(hash uint32, e *entry.Entry) {
 		return
 	}
 	c.touch(e)
-	c.countLookup(true)
+	c.countLookup(hash, e)
 }
 
 // DeleteFunc removes each entry for which match returns true, and returns how many it removed.
@@ -205,6 +209,7 @@ func (c *core) unlinkTagged(record *tags.Record, o *operation) (removed int, mor
 		if link == nil {
 			return removed, false
 		}
+		c.forecastDelete(link.EntryHash())
 		tagged := func(e *entry.Entry) bool { return c.tagsOf(e).Has(record) }
 		c.unlinkIf(link.EntryHash(), tagged, o, func(_ *shard, e *entry.Entry) (Cause, bool) {
 			if e == nil {
@@ -260,6 +265,7 @@ func (c *core) clear(cause Cause) *job {
 	c.dropHistory()
 	c.budget.EndGathering()
 	c.cycle.averageTTL.Store(0)
+	c.noteCleared()
 	return j
 }
 

@@ -161,7 +161,7 @@ func sameType(what string, saved, wanted snapfile.Type) error {
 
 func (s *restorer) free() budget.Room {
 	b := s.cache.budget
-	return budget.Room{Entries: max(b.Limit().Entries-b.Entries(), 0), Bytes: max(b.FreeBytes(), 0)}
+	return budget.Room{Entries: max(b.Limit().Entries-b.Entries(), 0), Bytes: max(s.cache.idleBytes(), 0)}
 }
 
 func (s *restorer) rank(saved *snapfile.Record) uint8 {

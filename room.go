@@ -41,6 +41,9 @@ func (c *core) reserveRoom(w *write, e *entry.Entry, need budget.Room) bool {
 	} else {
 		c.keepTime(o.cfg)
 	}
+	if m := c.sharing.member.Load(); m != nil {
+		c.askForRoom(m, w, need.Bytes)
+	}
 	if w.freeRoomOnly {
 		e.InitField(w.field)
 		return c.budget.Reserve(need, &o.credit, c.bytesToLeave(o.cfg))
@@ -121,6 +124,9 @@ func (c *core) confirmFull(w *write, e *entry.Entry, need budget.Room) error {
 	if w.freeRoomOnly {
 		return ErrOutOfMemory
 	}
+	if m := c.sharing.member.Load(); m != nil && m.Claim(need.Bytes) {
+		return nil
+	}
 	policy, limit, bytesBefore := w.op.cfg.policy, c.budget.Limit(), c.budget.Bytes()
 	var stored budget.Room
 	victims, changed := 0, false
@@ -176,6 +182,11 @@ func sliceFor(tenacity int) time.Duration {
 // reclaimSlice evicts toward a lowered limit for one slice of time. It reports whether another slice would get further.
 func (c *core) reclaimSlice() bool {
 	start, slice := time.Now(), sliceFor(c.config.Load().tenacity)
+	for c.sweepStep() {
+		if time.Since(start) >= slice {
+			return true
+		}
+	}
 	for {
 		o, over := c.begin(), c.budget.Exceeded()
 		c.overage.observe(over)

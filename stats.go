@@ -14,9 +14,14 @@ import (
 // Stats are a cache's figures, each beside its name in Redis's INFO. Counters run from [New].
 // Under concurrent writes the figures are not all from one instant.
 type Stats struct {
+	Name       string // from WithName
 	Policy     Policy // maxmemory_policy
-	MaxMemory  int64  // maxmemory; 0 if there is no limit
+	MaxMemory  int64  // maxmemory; the limit in force, which a Budget or the guard may have set; 0 if there is none
 	MaxEntries int    // 0 if there is no limit
+
+	MinMemory     int64 // from WithMinMemory
+	BudgetBytes   int64 // the size of the Budget that the cache shares; 0 if there is none
+	WithheldBytes int64 // what the guard now keeps the cache, or its whole Budget, from using
 
 	Entries        int           // keys; as Len
 	EntriesWithTTL int           // expires
@@ -26,6 +31,8 @@ type Stats struct {
 	// Hits and Misses count lookups, and only under WithStats.
 	Hits   uint64 // keyspace_hits
 	Misses uint64 // keyspace_misses
+
+	Forecast Forecast // zero without WithForecast or WithBudget
 
 	// UsedBytes is what counts against MaxMemory: the six figures that follow, and room that writes
 	// under way have reserved. Without WithMaxMemory it leaves out what keys and values refer to.
@@ -153,6 +160,7 @@ func (c *core) stats() Stats {
 	if tally := c.tally.Load(); tally != nil {
 		stats.Hits, stats.Misses = tally.Sum()
 	}
+	c.addSharing(&stats)
 	stats.OverLimitTime, stats.TotalOverLimitTime = c.overage.observe(c.budget.Exceeded())
 	c.dict.eachShard(func(s *shard) { c.addShard(s, &stats) })
 	c.lazy.mu.Lock()

@@ -291,6 +291,9 @@ func (c *core) store(w *write, e *entry.Entry) (bool, error) {
 			c.refuse(w, e, err)
 		}
 		c.endAttempt(w)
+		if result == published && c.forecast.Samples(w.hash) {
+			c.forecastWrite(w, e)
+		}
 		if result != conflicted || err != nil {
 			return result == published, err
 		}
@@ -358,11 +361,12 @@ func (c *core) attempt(w *write, e *entry.Entry) (outcome, error) {
 	cost := c.layout.Cost(e)
 	need := budget.Room{Entries: 1, Bytes: cost}
 	if w.shape&entry.HasExtras != 0 {
-		need.Bytes += tags.MostCost(w.options.tags, w.old.Tags()) + c.meter.Cost(w.size.shares, o.cfg.maxMemory)
+		need.Bytes += tags.MostCost(w.options.tags, w.old.Tags()) + c.meter.Cost(w.size.shares, o.cfg.fullBytes())
 	}
 	// A value that is stored already may be above a lowered limit, and can still be given a deadline.
-	if (need.Bytes > o.cfg.maxMemory-smallestTableCost || cost > o.cfg.maxEntrySize) && !w.fitsAlready(c, cost) {
-		return declined, o.cfg.tooLarge(cost, need.Bytes+smallestTableCost)
+	most := c.mostBytes(o.cfg, need.Bytes)
+	if (need.Bytes > most-smallestTableCost || cost > o.cfg.maxEntrySize) && !w.fitsAlready(c, cost) {
+		return declined, o.cfg.tooLarge(cost, need.Bytes+smallestTableCost, most)
 	}
 	if w.stored != nil {
 		need = budget.Room{Bytes: need.Bytes - c.layout.Cost(w.stored)}
@@ -387,11 +391,11 @@ func (w *write) fitsAlready(c *core, cost int64) bool {
 	return w.keepsValue && (cost <= c.layout.Cost(w.old) || !w.unobserved && cost <= w.op.cfg.maxMemory-smallestTableCost)
 }
 
-func (cfg *config) tooLarge(cost, need int64) error {
+func (cfg *config) tooLarge(cost, need, most int64) error {
 	if cost > cfg.maxEntrySize {
 		return fmt.Errorf("%w (it takes %d bytes, and WithMaxEntrySize allows %d)", ErrTooLarge, cost, cfg.maxEntrySize)
 	}
-	return fmt.Errorf("%w (it needs %d bytes of %d)", ErrTooLarge, need, cfg.maxMemory)
+	return fmt.Errorf("%w (it needs %d bytes of %d)", ErrTooLarge, need, most)
 }
 
 // recheck returns published if nothing that w relied on has changed, given what its key holds now. The lock is held.
@@ -476,7 +480,7 @@ func (c *core) attach(w *write, s *shard, e *entry.Entry, cost int64) outcome {
 		spare, o.credit.Bytes = spare-smallestTableCost, o.credit.Bytes-smallestTableCost
 		c.ticker.Wake() // to drop it again, should the guard refuse
 	}
-	shared, ok := c.meter.Attach(e.Shares(), o.cfg.maxMemory, spare)
+	shared, ok := c.meter.Attach(e.Shares(), o.cfg.fullBytes(), spare)
 	if !ok {
 		return conflicted
 	}

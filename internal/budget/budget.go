@@ -41,6 +41,18 @@ func (a *Account) SetLimit(limit Room) {
 	a.bytesWhenLowered.Store(a.bytes.Load())
 }
 
+// SetMaxEntries changes the limit on entries alone.
+func (a *Account) SetMaxEntries(limit int64) { a.maxEntries.Store(limit) }
+
+// SetMaxBytes changes the limit on bytes alone, and returns the most that can be in use until the next change.
+// That holds even for a reservation under way, since each looks at the limit again after it has taken its bytes.
+func (a *Account) SetMaxBytes(limit int64) (most int64) {
+	a.maxBytes.Store(limit)
+	used := a.bytes.Load()
+	a.bytesWhenLowered.Store(used)
+	return max(limit, used, a.bytes.Load())
+}
+
 // Limit returns the limits in force.
 func (a *Account) Limit() Room { return Room{a.maxEntries.Load(), a.maxBytes.Load()} }
 
@@ -82,7 +94,12 @@ func (a *Account) Reserve(need Room, credit *Room, spare int64) bool {
 		credit.Entries += short
 	}
 	if short := need.Bytes - credit.Bytes; short > 0 {
-		if !take(&a.bytes, short, a.maxBytes.Load()-spare) {
+		limit := a.maxBytes.Load()
+		if !take(&a.bytes, short, limit-spare) {
+			return false
+		}
+		if a.maxBytes.Load() < limit && a.FreeBytes() < 0 {
+			a.bytes.Add(-short) // the room has gone to another cache
 			return false
 		}
 		credit.Bytes += short
@@ -110,6 +127,10 @@ func (a *Account) ReleaseBytes(bytes int64) {
 func (a *Account) ReserveOverhead(bytes, ceiling int64, pressing bool) bool {
 	wanted := a.wanted.Load()
 	if take(&a.bytes, bytes, ceiling) {
+		if a.bytes.Load() > max(a.maxBytes.Load(), a.bytesWhenLowered.Load()) {
+			a.bytes.Add(-bytes) // the ceiling was out of date
+			return false
+		}
 		if wanted != 0 {
 			a.wanted.Store(0) // whoever still wants room will ask again
 		}

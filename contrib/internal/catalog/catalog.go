@@ -41,6 +41,9 @@ func Of(s ember.Stats) []Metric {
 	return []Metric{
 		{"ember.hits", Counter, Count, float64(s.Hits), "Lookups that hit; needs WithStats."},
 		{"ember.misses", Counter, Count, float64(s.Misses), "Lookups that missed; needs WithStats."},
+		{"ember.forecast.half", Gauge, Ratio, s.Forecast.Half, "The hit ratio so far at half the size; needs WithForecast."},
+		{"ember.forecast.double", Gauge, Ratio, s.Forecast.Double, "The hit ratio so far at twice the size; needs WithForecast."},
+		{"ember.forecast.quadruple", Gauge, Ratio, s.Forecast.Quadruple, "The hit ratio so far at four times the size; needs WithForecast."},
 
 		{"ember.entries.stored", Gauge, Count, float64(s.Entries), "Entries, with expired ones not yet reclaimed."},
 		{"ember.entries.limit", Gauge, Count, float64(s.MaxEntries), "The entry limit, or 0 for none."},
@@ -48,7 +51,10 @@ func Of(s ember.Stats) []Metric {
 		{"ember.absences", Gauge, Count, float64(s.Absences), "Cached ErrNotFound results."},
 
 		{"ember.memory.used", Gauge, Bytes, float64(s.UsedBytes), "Memory that counts against the budget."},
-		{"ember.memory.limit", Gauge, Bytes, float64(s.MaxMemory), "The budget, or 0 for none."},
+		{"ember.memory.limit", Gauge, Bytes, float64(s.MaxMemory), "The limit in force, or 0 for none."},
+		{"ember.memory.floor", Gauge, Bytes, float64(s.MinMemory), "What WithMinMemory sets aside."},
+		{"ember.memory.budget", Gauge, Bytes, float64(s.BudgetBytes), "The Budget that the cache shares, or 0 for none."},
+		{"ember.memory.withheld", Gauge, Bytes, float64(s.WithheldBytes), "Room that the guard withholds to stay within GOMEMLIMIT."},
 		{"ember.memory.entries", Gauge, Bytes, float64(s.EntryBytes), "Memory in keys, values and their entries."},
 		{"ember.memory.tables", Gauge, Bytes, float64(s.TableBytes), "Memory in hash tables."},
 		{"ember.memory.shared", Gauge, Bytes, float64(s.SharedBytes), "Memory in objects that several entries refer to."},

@@ -13,11 +13,12 @@ import (
 func TestEveryFigureHasOneMetric(t *testing.T) {
 	checkFigures(t, Of)
 	checkFigures(t, OfNear)
+	checkFigures(t, func(f ember.Forecast) []Metric { return Of(ember.Stats{Forecast: f}) })
 }
 
-func checkFigures[S ember.Stats | near.Stats](t *testing.T, metrics func(S) []Metric) {
+func checkFigures[S ember.Stats | ember.Forecast | near.Stats](t *testing.T, metrics func(S) []Metric) {
 	for _, field := range reflect.VisibleFields(reflect.TypeFor[S]()) {
-		if field.Name == "Policy" {
+		if field.Name == "Name" || field.Name == "Policy" || field.Name == "Forecast" {
 			continue
 		}
 		var stats S

@@ -1,0 +1,335 @@
+package ember
+
+// A cache as a member of a pool (internal/share), which sets the limit that its writes reserve against.
+// The pool is that of a Budget, or one of the cache's own through which the guard acts (guard.go).
+// config.maxMemory stays the cap that the caller set.
+//
+// A pool refers to its caches weakly, and reads their usage from their accounts, so a dropped cache is collected.
+// A write calls the pool with no lock and no credit held, since the pool may evict in another cache.
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"reflect"
+	"runtime"
+	"runtime/debug"
+	"sync/atomic"
+	"weak"
+
+	"github.com/ember/ember/internal/budget"
+	"github.com/ember/ember/internal/cgroup"
+	"github.com/ember/ember/internal/forecast"
+	"github.com/ember/ember/internal/pressure"
+	"github.com/ember/ember/internal/share"
+	"github.com/ember/ember/internal/table"
+)
+
+// uncapped is config.maxMemory for a member without WithMaxMemory. It is a limit, so values are measured.
+const uncapped = budget.Unlimited - 1
+
+// A Budget is one limit in bytes for several caches, of any types and policies. Give it to each with [WithBudget].
+//
+// Room that one cache does not use goes at once to another that needs it. When all of it is in use, it moves to the caches
+// where it saves the most misses, or under [AdaptiveCost] the most time. The caches' sum never passes the budget.
+// A cache that is closed or dropped gives its room back. A Budget is safe for concurrent use, and needs no closing.
+type Budget struct{ pool *share.Pool }
+
+// NewBudget returns a budget of that many bytes.
+func NewBudget(bytes int64) (*Budget, error) {
+	if err := checkBudgetSize(bytes); err != nil {
+		return nil, fmt.Errorf("ember: NewBudget: %w", err)
+	}
+	return &Budget{share.NewPool(bytes)}, nil
+}
+
+func checkBudgetSize(bytes int64) error {
+	const most = 1 << 60 // so that sums of sizes cannot overflow
+	return unless(bytes > 0 && bytes <= most, "%d is not a size; use a positive number of bytes, up to 1<<60", bytes)
+}
+
+// NewAutoBudget returns a budget that takes what the rest of the program leaves of two thirds of GOMEMLIMIT, and follows
+// that as the program grows and shrinks. The last third is room for garbage.
+//
+// If GOMEMLIMIT is not set and the process is in a Linux container with a memory limit, NewAutoBudget first sets
+// the runtime's limit to 90% of that, with [debug.SetMemoryLimit]. With neither limit it returns an error.
+func NewAutoBudget() (*Budget, error) { return newAutoBudget(os.DirFS("/")) }
+
+func newAutoBudget(root fs.FS) (*Budget, error) {
+	if pressure.ProcessLimit() == pressure.Unlimited {
+		container := cgroup.MemoryLimit(root)
+		if container == 0 || os.Getenv("GOMEMLIMIT") == "off" {
+			return nil, errors.New("ember: NewAutoBudget: the process has no memory limit; set GOMEMLIMIT, such as GOMEMLIMIT=1GiB, or use NewBudget")
+		}
+		debug.SetMemoryLimit(container - container/10) // or garbage alone would take the process past the container's limit
+	}
+	return &Budget{share.NewAutomaticPool()}, nil
+}
+
+// Size returns the budget's limit in bytes.
+func (b *Budget) Size() int64 { return b.pool.Size() }
+
+// Used returns the sum of the caches' [Stats.UsedBytes].
+func (b *Budget) Used() int64 { return b.pool.Used() }
+
+// Resize changes the budget's limit. A lower one is worked off in the background, and meanwhile the sum does not
+// pass what it was. It is an error to go below the sum of the floors, or to resize a budget from [NewAutoBudget].
+func (b *Budget) Resize(bytes int64) error {
+	err := checkBudgetSize(bytes)
+	if b.pool.Automatic() {
+		err = errors.New("a budget from NewAutoBudget follows GOMEMLIMIT; change that with debug.SetMemoryLimit")
+	}
+	if err == nil {
+		err = b.pool.Resize(bytes)
+	}
+	if err != nil {
+		return fmt.Errorf("ember: Budget.Resize: %w", err)
+	}
+	return nil
+}
+
+// WithBudget makes the cache share b with others. [WithMaxMemory] is then the most that it gets of b, and
+// [WithMinMemory] the least. It implies [WithForecast], and is for [New] only.
+func WithBudget(b *Budget) Option {
+	problem := unless(b != nil && b.pool != nil, "%s", "the budget does not come from NewBudget or NewAutoBudget")
+	return checked("WithBudget", problem, func(cfg *config) { cfg.budget, cfg.newMiniature = b, newMiniature }).atNewOnly()
+}
+
+// WithMinMemory sets bytes aside for the cache: neither a [Budget] nor the guard under GOMEMLIMIT makes it evict while it uses
+// less. Set it where an eviction does harm, as for sessions. The floors of a budget's caches must fit in it. The default is 0.
+func WithMinMemory(bytes int64) Option {
+	return checked("WithMinMemory", notNegative(bytes), func(cfg *config) { cfg.minMemory = bytes })
+}
+
+// WithName names the cache in [Stats] and in the guard's log message.
+func WithName(name string) Option { return always("WithName", func(cfg *config) { cfg.name = name }) }
+
+// settleSharing derives what the options of this file imply, and checks them against the others.
+func (cfg *config) settleSharing() error {
+	if cfg.budget != nil {
+		cfg.maxMemory = min(cfg.maxMemory, uncapped)
+	}
+	cfg.stats = cfg.stats || cfg.newMiniature != nil
+	if cfg.minMemory > cfg.maxMemory {
+		return fmt.Errorf("ember: WithMinMemory: %d is above WithMaxMemory's %d", cfg.minMemory, cfg.maxMemory)
+	}
+	return nil
+}
+
+// fullBytes returns what the cache could hold if it had its budget to itself.
+func (cfg *config) fullBytes() int64 {
+	if cfg.budget == nil {
+		return cfg.maxMemory
+	}
+	return min(cfg.maxMemory, cfg.budget.Size())
+}
+
+func (cfg *config) terms() share.Terms {
+	terms := share.Terms{Floor: cfg.minMemory, Cap: cfg.maxMemory, OffHeap: cfg.offHeap}
+	if cfg.policy == NoEviction {
+		terms.Victims = share.NoEntry
+	} else if cfg.policy.class() == table.Timed {
+		terms.Victims = share.SomeEntries
+	}
+	return terms
+}
+
+// sharing is a cache's state as a member. It changes under core.configuring.
+type sharing struct {
+	member     atomic.Pointer[share.Member] // nil outside a pool
+	guarded    atomic.Bool
+	guardable  bool
+	valueType  reflect.Type
+	sweep      atomic.Pointer[sweep] // nil unless one is under way
+	miniatures []miniature
+}
+
+// initSharing is the last step of New.
+func (c *core) initSharing(value reflect.Type) error {
+	cfg := c.config.Load()
+	c.sharing.valueType, c.sharing.guardable = value, cfg.mayBeGuarded()
+	c.startForecast(cfg)
+	if cfg.budget != nil {
+		if err := c.joinPool(cfg.budget.pool, cfg); err != nil {
+			c.close()
+			return fmt.Errorf("ember: WithBudget: %w", err)
+		}
+	}
+	c.joinGuard()
+	return nil
+}
+
+func (c *core) joinPool(pool *share.Pool, cfg *config) error {
+	m, err := pool.Join(&member{weak.Make(c), c.budget, c.forecast}, cfg.terms())
+	if err == nil {
+		c.sharing.member.Store(m)
+		runtime.AddCleanup(c, (*share.Member).Leave, m)
+	}
+	return err
+}
+
+// leavePool ends the membership of a cache that is closed, or no longer has a limit in bytes.
+func (c *core) leavePool() {
+	if m := c.sharing.member.Swap(nil); m != nil {
+		m.Leave()
+		c.sharing.guarded.Store(false)
+	}
+}
+
+// checkFloor returns an error if cfg's floor does not fit in the cache's budget.
+func (c *core) checkFloor(cfg *config) error {
+	if m := c.sharing.member.Load(); m != nil {
+		if err := m.CheckFloor(cfg.minMemory); err != nil {
+			return fmt.Errorf("ember: WithMinMemory: %w", err)
+		}
+	}
+	return nil
+}
+
+// applyLimits puts cfg's limits into force. core.configuring is held.
+func (c *core) applyLimits(cfg *config) {
+	if cfg.maxMemory == budget.Unlimited {
+		c.leavePool()
+	}
+	if m := c.sharing.member.Load(); m != nil {
+		c.budget.SetMaxEntries(cfg.maxEntries)
+		m.SetTerms(cfg.terms())
+	} else {
+		c.budget.SetLimit(budget.Room{Entries: cfg.maxEntries, Bytes: cfg.maxMemory})
+	}
+	for _, m := range c.sharing.miniatures {
+		m.imitate(cfg)
+	}
+}
+
+// mostBytes returns the limit that a write of need bytes is too large for.
+func (c *core) mostBytes(cfg *config, need int64) int64 {
+	if cfg.budget == nil {
+		return cfg.maxMemory
+	}
+	return c.mostOfBudget(need)
+}
+
+func (c *core) mostOfBudget(need int64) int64 {
+	m, limit := c.sharing.member.Load(), c.budget.Limit().Bytes
+	if m == nil {
+		return uncapped // the cache has been closed, as the write is about to find
+	}
+	if need <= limit-smallestTableCost {
+		return limit
+	}
+	return m.Most()
+}
+
+// askForRoom gives w credit for need bytes if m's pool can find them. If not, the write evicts as usual.
+func (c *core) askForRoom(m *share.Member, w *write, need int64) {
+	c.readClockIfNeeded(&w.op) // before there is credit to lose to a panic
+	c.helpGuard(w.hash, need)
+	ask := m.Ask
+	if w.freeRoomOnly {
+		ask = m.AskIdle
+	}
+	for !c.budget.Reserve(budget.Room{Bytes: need}, &w.op.credit, c.budget.Wanted()) {
+		tooLarge := need > c.budget.Limit().Bytes-smallestTableCost && !w.freeRoomOnly // even if it evicted everything
+		if again := tooLarge && m.Claim(need) || ask(need); !again {
+			return
+		}
+	}
+}
+
+// idleBytes returns the bytes that the cache can add with no eviction anywhere.
+func (c *core) idleBytes() int64 {
+	if m := c.sharing.member.Load(); m != nil {
+		return max(m.Idle(), c.budget.FreeBytes())
+	}
+	return c.budget.FreeBytes()
+}
+
+// noteCleared tells the forecast and the pool that the cache is empty.
+func (c *core) noteCleared() {
+	if c.forecast != nil {
+		c.forecast.Clear()
+	}
+	if m := c.sharing.member.Load(); m != nil {
+		m.Emptied()
+	}
+}
+
+func (c *core) addSharing(stats *Stats) {
+	cfg := c.config.Load()
+	stats.Name, stats.MinMemory, stats.Forecast = cfg.name, cfg.minMemory, c.forecastOf(stats)
+	if cfg.budget != nil {
+		stats.BudgetBytes = cfg.budget.Size()
+	}
+	if m := c.sharing.member.Load(); m != nil {
+		stats.WithheldBytes = m.Withheld()
+	}
+}
+
+// evictExcess frees about that many bytes of a cache that is above its limit, and reports false if it ran out of victims.
+func (c *core) evictExcess(bytes int64) (found bool) {
+	o := c.begin()
+	o.reclaiming = true
+	c.readClockIfNeeded(&o)
+	c.trimHistory()
+	v := c.takeEvictor(o.cfg)
+	found = true
+	for victims := 1; found && bytes > 0 && c.budget.FreeBytes() < 0; victims++ {
+		found = c.forgetExcessFailure(&o) || c.evictOne(v, &o)
+		bytes -= o.credit.Bytes
+		c.releaseCredit(&o)
+		if victims%victimsPerTurn == 0 {
+			c.shareEvictor(v, o.cfg)
+		}
+	}
+	v.mu.Unlock()
+	c.finishInBackground(&o)
+	if c.budget.Exceeded() {
+		c.ticker.Wake()
+	}
+	return found
+}
+
+// finishInBackground is finish on a goroutine that does not expect this cache's listener, and may hold a lock that it takes.
+func (c *core) finishInBackground(o *operation) {
+	c.releaseCredit(o)
+	j := &job{notices: o.takeNotices(nil)}
+	for _, n := range j.notices {
+		j.objects, j.bytes = j.objects+1, j.bytes+c.layout.Cost(n.entry)
+	}
+	c.runLazily(j)
+}
+
+// A member is a cache as its pool sees it.
+type member struct {
+	cache    weak.Pointer[core]
+	account  *budget.Account
+	forecast *forecast.Forecast // nil in a pool of the cache's own
+}
+
+func (m *member) Used() (bytes, entries int64)       { return m.account.Bytes(), m.account.Entries() }
+func (m *member) Wanted() int64                      { return m.account.Wanted() }
+func (m *member) SetLimit(limit int64) int64         { return m.account.SetMaxBytes(limit) }
+func (m *member) Misses() (forecast.Misses, float64) { return m.forecast.Misses() }
+func (m *member) MissCost() float64                  { return m.forecast.MissCost().Seconds() }
+
+func (m *member) Evict(bytes int64) bool {
+	c := m.cache.Value()
+	return c != nil && c.evictExcess(bytes)
+}
+
+func (m *member) EvictLater(byAddress bool) {
+	if c := m.cache.Value(); c != nil {
+		if byAddress {
+			c.startSweep()
+		}
+		c.ticker.WakeNow()
+	}
+}
+
+func (m *member) Warn(limit int64, why pressure.Reading) {
+	if c := m.cache.Value(); c != nil {
+		c.config.Load().logPressure(limit, why)
+	}
+}
