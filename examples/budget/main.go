@@ -1,17 +1,20 @@
-// Budget pushes far more data through a cache than it may hold, and shows that the memory which ember
-// accounts for is the memory which the Go runtime finds in use. No size function is given.
+// Budget is a small shop with three caches on one memory budget. It sends itself traffic that moves from browsing
+// to searching and back, and shows the room following it. No size function is given.
 //
 //	go run ./examples/budget
-//	go run ./examples/budget -budget 256mb -policy allkeys-lru
+//	go run ./examples/budget -budget 256mb -listen localhost:8080
+//
+// With -listen it goes on to serve /product?id=1, /search?q=lamp and the operators' page, /debug/ember.
 package main
 
 import (
-	"errors"
+	"context"
 	"flag"
 	"fmt"
 	"io"
 	"log"
 	"math/rand/v2"
+	"net/http"
 	"os"
 	"runtime"
 	"strconv"
@@ -21,82 +24,88 @@ import (
 )
 
 const (
-	sitePages = 1_000_000
-	reports   = 8
+	reportsPerPhase = 3
+	visitors        = 2000
+	catalogue       = 500_000 // products, and also queries
 )
 
-// A page is a value of the usual kind: a pointer to strings, slices and a time.
-type page struct {
-	Title   string
-	Links   []string
-	Body    []byte
-	Fetched time.Time
-}
-
-// fetch stands for the slow source. Bodies are from 200 bytes to 8 KiB.
-func fetch(id uint64) *page {
-	name := strconv.FormatUint(id, 10)
-	return &page{
-		Title:   "Page " + name,
-		Links:   []string{"/edit/" + name, "/history/" + name},
-		Body:    make([]byte, 200+id*2654435761%8000),
-		Fetched: time.Now(),
-	}
-}
+var phases = []struct {
+	name     string
+	searches float64 // the share of requests
+}{{"browsing", 0.02}, {"searching", 0.98}, {"browsing", 0.02}}
 
 func main() {
 	log.SetFlags(0)
-	budget := flag.String("budget", "64mb", "the cache's memory limit")
-	requests := flag.Int("requests", 2_000_000, "how many pages to ask for")
-	policy := ember.Adaptive
-	flag.TextVar(&policy, "policy", policy, "the eviction policy")
+	size := flag.String("budget", "32mb", `the memory for all caches, or "auto" for what GOMEMLIMIT or the container leaves`)
+	requests := flag.Int("requests", 100_000, "requests for each line of the table")
+	listen := flag.String("listen", "", "the `address` to serve on afterwards")
 	flag.Parse()
-
-	limit, err := ember.ParseSize(*budget)
-	if err != nil {
-		log.Fatal(err)
-	}
-	if err := run(os.Stdout, limit, policy, *requests); err != nil {
+	if err := run(*size, *requests, *listen); err != nil {
 		log.Fatal(err)
 	}
 }
 
-func run(out io.Writer, limit int64, policy ember.Policy, requests int) error {
-	if requests < reports {
-		return fmt.Errorf("-requests must be at least %d", reports)
-	}
-	heapBefore := liveHeap()
-	cache, err := ember.New[string, *page](ember.WithMaxMemory(limit), ember.WithPolicy(policy), ember.WithStats())
+func run(size string, requests int, listen string) error {
+	budget, err := newBudget(size)
 	if err != nil {
 		return err
 	}
-	defer cache.Close()
-
-	fmt.Fprintf(out, "Budget %s, policy %v\n\n", mebibytes(limit), policy)
-	const row = "%9v %12v %10v %9v %10v %11v %11v\n"
-	fmt.Fprintf(out, row, "requests", "fetched", "hit ratio", "entries", "evictions", "accounted", "real heap")
-
-	popularity := rand.NewZipf(rand.New(rand.NewPCG(1, 1)), 1.1, 10, sitePages-1)
-	var fetched int64
-	for done, report := 0, 1; report <= reports; report++ {
-		for ; done < requests-(reports-report)*(requests/reports); done++ {
-			id := popularity.Uint64()
-			url := "/pages/" + strconv.FormatUint(id, 10)
-			if _, ok := cache.Get(url); ok {
-				continue
-			}
-			p := fetch(id)
-			fetched += int64(len(p.Body))
-			// A policy that may not evict refuses the write instead, and the budget holds all the same.
-			if err := cache.Set(url, p); err != nil && !errors.Is(err, ember.ErrOutOfMemory) {
-				return err
-			}
-		}
-		stats := cache.Stats()
-		fmt.Fprintf(out, row, done, mebibytes(fetched), fmt.Sprintf("%.1f%%", 100*stats.HitRatio()),
-			stats.Entries, stats.Evicted, mebibytes(stats.UsedBytes), mebibytes(liveHeap()-heapBefore))
+	s, err := openShop(budget)
+	if err != nil {
+		return err
 	}
-	fmt.Fprintln(out, "\nAccounted is ember's own count. Real heap is the runtime's, after a collection.")
+	defer s.close()
+	if err := simulate(os.Stdout, s, requests); err != nil || listen == "" {
+		return err
+	}
+	fmt.Printf("\nSee http://%s/debug/ember\n", listen)
+	server := &http.Server{Addr: listen, Handler: s.handler(), ReadHeaderTimeout: 10 * time.Second}
+	return server.ListenAndServe()
+}
+
+func newBudget(size string) (*ember.Budget, error) {
+	if size == "auto" {
+		return ember.NewAutoBudget()
+	}
+	bytes, err := ember.ParseSize(size)
+	if err != nil {
+		return nil, err
+	}
+	return ember.NewBudget(bytes)
+}
+
+func simulate(out io.Writer, s *shop, requests int) error {
+	if requests < 1 {
+		return fmt.Errorf("-requests is %d; it must be positive", requests)
+	}
+	const row = "%-10v %10v %10v %10v %10v %10v %10v\n"
+	fmt.Fprintf(out, "One budget of %s\n\n", mebibytes(s.budget.Size()))
+	fmt.Fprintf(out, row, "traffic", "sessions", "products", "searches", "together", "real heap", "hit ratio")
+
+	ctx, heapBefore := context.Background(), liveHeap()
+	random := rand.New(rand.NewPCG(1, 1))
+	popularity := rand.NewZipf(random, 1.1, 50, catalogue-1)
+	for _, phase := range phases {
+		for range reportsPerPhase {
+			loadsBefore := s.loads()
+			for range requests {
+				err := s.visit("visitor-" + strconv.Itoa(random.IntN(visitors)))
+				if id := popularity.Uint64(); err == nil && random.Float64() < phase.searches {
+					_, err = s.searches.GetOrLoad(ctx, "query "+strconv.FormatUint(id, 10), search)
+				} else if err == nil {
+					_, err = s.products.GetOrLoad(ctx, id, fetchProduct)
+				}
+				if err != nil {
+					return err
+				}
+			}
+			fmt.Fprintf(out, row, phase.name,
+				mebibytes(s.sessions.Stats().UsedBytes), mebibytes(s.products.Stats().UsedBytes), mebibytes(s.searches.Stats().UsedBytes),
+				mebibytes(s.budget.Used()), mebibytes(liveHeap()-heapBefore),
+				fmt.Sprintf("%.1f%%", 100-100*float64(s.loads()-loadsBefore)/float64(requests)))
+		}
+	}
+	fmt.Fprintln(out, "\nThe real heap is the runtime's figure, after a collection.")
 	return nil
 }
 
