@@ -1,5 +1,6 @@
 // Soak mixes every operation of a cache with Configure, snapshots, and slow or panicking callbacks.
 // It fails if the cache passes its budget, reports a value twice or never, or leaks heap or goroutines.
+// A second part, a quarter as long, does the same to caches that share a budget while others join and close.
 //
 //	go run ./soak -duration 10m
 package main

@@ -88,7 +88,10 @@ func run(given settings) error {
 				s.calls.Load(), heap>>10, used>>10, runtime.NumGoroutine())
 		}
 	}
-	return s.finish()
+	if err := s.finish(); err != nil {
+		return err
+	}
+	return soakBudget(given)
 }
 
 func (s *soak) runPhase(phase uint64) error {
