@@ -60,9 +60,14 @@ var allParts = []part{
 	{name: "costs", measure: measureCosts, needsTraces: true, charts: []chart{
 		{table: "mean", title: "Time spent on misses", axis: "percent of Adaptive's (lower is better)", mark: 100},
 	}},
+	{name: "share", measure: measureShare, needsTraces: true},
+	{name: "forecast", measure: measureForecast, needsTraces: true},
+	{name: "forecast-cost", measure: measureForecastCost},
+	{name: "guard", measure: measureGuard},
 }
 
 func main() {
+	runAsChild()
 	log.SetFlags(log.Ltime)
 	flag.Usage = func() {
 		fmt.Fprintf(flag.CommandLine.Output(), "usage: go run . [flags] [part ...]\nparts: %s\n", joined(allParts))
