@@ -44,8 +44,8 @@ var bugs = []bug{
 	},
 	{
 		"insert publishes an entry before its value", "plain", "store.go",
-		"t.Add(e, deadline)",
-		"if word := (*int64)(e.ValueAddress()); BUG { value := *word; *word = 0; t.Add(e, deadline); *word = value } else { t.Add(e, deadline) }",
+		"t.Add(placed, deadline)",
+		"if word := (*int64)(placed.ValueAddress()); BUG { value := *word; *word = 0; t.Add(placed, deadline); *word = value } else { t.Add(placed, deadline) }",
 	},
 	{
 		"an overwrite empties the slot first", "entry-limit", "internal/table/bucket.go",
