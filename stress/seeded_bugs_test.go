@@ -49,7 +49,7 @@ var bugs = []bug{
 	},
 	{
 		"an overwrite empties the slot first", "entry-limit", "internal/table/bucket.go",
-		"p.bucket.slots[p.slot].Store(e)", "if BUG { p.bucket.slots[p.slot].Store(nil) }; p.bucket.slots[p.slot].Store(e)",
+		"p.bucket.slots[p.slot].Store(e)\n", "if BUG { p.bucket.slots[p.slot].Store(nil) }; p.bucket.slots[p.slot].Store(e)\n",
 	},
 	{
 		"a reader skips the second table", "byte-limit", "internal/table/table.go",
@@ -78,7 +78,7 @@ var bugs = []bug{
 	},
 	{
 		"a late update revives a key that was seen to expire", "passive-expiry", "store.go",
-		"c.gone(w.old, w.op.now)", "!BUG && c.gone(w.old, w.op.now)",
+		"c.gone(current, w.op.now)", "!BUG && c.gone(current, w.op.now)",
 	},
 	{
 		"a load outlives a deletion", "plain", "remove.go",
@@ -90,7 +90,7 @@ var bugs = []bug{
 	},
 	{
 		"a write trusts a place in a table that was cleared away", "clearing", "internal/table/bucket.go",
-		"p.table == t ||", "BUG || p.table == t ||",
+		"p.table.BelongsTo(t)", "(BUG && t != nil && p.table != nil || p.table.BelongsTo(t))",
 	},
 	{
 		"a refused write leaves the old value", "plain", "store.go",
