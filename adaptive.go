@@ -61,7 +61,7 @@ func (c *core) offerByWorth(v *evictor, entries []*entry.Entry, lowBit uint64, o
 	bar, now := v.pool.Bar(enough), o.now
 	for i, e := range entries {
 		score := uint64(math.Float32bits(worths[i]))<<1 + 2 + lowBit // floats that are not negative sort as their bits do
-		if now != clock.Past && now >= e.SteadyDeadline() || e.Has(entry.HasIdle) && now >= e.Deadline(c.clock) {
+		if now != clock.Past && (now >= e.SteadyDeadline() || e.Has(entry.HasIdle) && now >= e.Deadline(c.clock)) {
 			c.offer(v, e, score, o)
 		} else if score < bar {
 			v.pool.Offer(pool.Candidate{Score: score, Hash: e.Hash(), State: uint32(e.Meta())})
@@ -92,7 +92,7 @@ func (c *core) offerHashes(v *evictor, hashes []uint32, o *operation) {
 	var buffer [adaptive.NewcomerBatch]*entry.Entry
 	found := buffer[:0]
 	for _, hash := range hashes {
-		if e, _ := c.dict.tableFor(hash).Find(hash, nil); e != nil && !c.same(e, o.replacing) {
+		if e, _ := c.dict.tableFor(hash).First(hash); e != nil && !c.same(e, o.replacing) {
 			found = append(found, e)
 		}
 	}

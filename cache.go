@@ -180,10 +180,10 @@ func (c *Cache[K, V]) get(key K, found *lookup) (value V, ok bool) {
 	}
 	meta, bound := e.Meta(), clock.Past
 	if meta.Has(entry.HasDeadline) {
-		if e.Timed() {
+		if e.DeadlineWord() != clock.Never {
 			bound = c.core.clock.Bound()
 		}
-		if bound >= e.SteadyDeadline() || meta.Has(entry.HasIdle|entry.HasExtras) && !c.core.useIfSurelyLive(e, bound, deletingTags) {
+		if bound >= e.DeadlineWord() || meta.Has(entry.HasIdle|entry.HasExtras) && !c.core.useIfSurelyLive(e, bound, deletingTags) {
 			e = c.core.useIfLive(e)
 			if !e.Present() {
 				c.core.countAbsence(hash, e, found)
@@ -213,7 +213,7 @@ func (c *Cache[K, V]) get(key K, found *lookup) (value V, ok bool) {
 //nolint:unused // as above
 func keepInlinable(c *core, t *table.Table, e *entry.Entry) bool {
 	control := t.Bucket(t.Home(0)).Control()
-	return c.tags.Deleting() || t.EndsAt(control) || t.Bucket(0).Entry(control.Matches(0).First()) == e
+	return c.tags.Deleting() || e.DeadlineWord() == 0 || t.EndsAt(control) || t.Bucket(0).Entry(control.Matches(0).First()) == e
 }
 
 // countMiss records a use of a key that has no live entry.
@@ -274,14 +274,16 @@ func (c *Cache[K, V]) Set(key K, value V, opts ...SetOption) error {
 	if len(opts) == 0 && stored != nil && c.core.config.Load().setsInPlace && !stored.Timed() && c.overwrite(hash, stored, at, value, nil) {
 		return nil
 	}
-	w := write{hash: hash, stored: stored, at: at, evictsIfRefused: true}
+	var w write // a literal would be built apart and then copied
+	w.hash, w.stored, w.at, w.evictsIfRefused = hash, stored, at, true
 	_, err := c.put(&w, key, value, opts)
 	return err
 }
 
 // Add is [Cache.Set] only if key is absent. It reports whether it stored value.
 func (c *Cache[K, V]) Add(key K, value V, opts ...SetOption) (bool, error) {
-	w := write{hash: c.hasher.Hash(key), requires: absence}
+	var w write
+	w.hash, w.requires = c.hasher.Hash(key), absence
 	w.stored, w.at = c.find(w.hash, key)
 	return c.put(&w, key, value, opts)
 }
@@ -294,7 +296,8 @@ func (c *Cache[K, V]) Replace(key K, value V, opts ...SetOption) (bool, error) {
 	if len(opts) == 0 && stored != nil && c.overwrite(hash, stored, at, value, nil) {
 		return true, nil
 	}
-	w := write{hash: hash, stored: stored, at: at, requires: presence, keepsOptions: true, evictsIfRefused: true}
+	var w write
+	w.hash, w.stored, w.at, w.evictsIfRefused, w.requires, w.keepsOptions = hash, stored, at, true, presence, true
 	return c.put(&w, key, value, opts)
 }
 

@@ -66,7 +66,9 @@ type load struct {
 	askedAt    uint32 // a tick of the LRU clock
 	first      flight // in the same allocation, since most loads have no other
 	last       *flight
-	count      int // of flights
+	count      int           // of flights
+	spare      []flight      // for the rest of a batch, in one allocation
+	done       chan struct{} // closed when the last flight has ended; nil if its caller does not wait for that
 
 	// Only the loader's goroutine uses these.
 	returned bool
@@ -100,7 +102,7 @@ type flight struct {
 	// These are guarded by the shard's lock, and change only while the flight is registered.
 	next    *flight       // another with the same hash
 	checked tags.Position // up to here none of the tags that are known in advance was deleted
-	done    chan struct{} // made for the first waiter
+	done    chan struct{} // made for the first waiter from another load
 	hold    *hold         // for callers that want a lease
 
 	// These are set by the loader's goroutine, before state is completed.
@@ -116,7 +118,7 @@ type flight struct {
 // A loaderCrash is the error of a flight whose loader panicked. It tells that from a PanicError that a loader only passes on.
 type loaderCrash struct{ *PanicError }
 
-// resultOptions is a Result without its value.
+// resultOptions is a Result without its value. It is nil for a loader that returns only a value.
 type resultOptions struct {
 	ttl          time.Duration
 	expireAt     time.Time
@@ -127,6 +129,9 @@ type resultOptions struct {
 }
 
 func (r *resultOptions) addTo(options *writeOptions, c *core) error {
+	if r == nil {
+		return nil
+	}
 	opts := make([]SetOption, 0, 5)
 	if r.ttl != 0 {
 		opts = append(opts, TTL(r.ttl))
@@ -146,11 +151,13 @@ func (r *resultOptions) addTo(options *writeOptions, c *core) error {
 	return options.add(opts, c.clock)
 }
 
-func (c *core) newLoad(ctx context.Context, r *request) *load {
+// newLoad returns a load with room for that many flights.
+func (c *core) newLoad(ctx context.Context, r *request, flights int) *load {
 	l := spareLoads.Get().(*load)
 	l.cache, l.loader, l.options, l.since, l.onCaller = c, r.loader, r.options, c.tagLog.Position(), r.onCaller
 	l.call = c.loads.group.New(ctx, c.config.Load().loadTimeout, l, r.onCaller)
 	l.askedAt = c.recency.Now()
+	l.spare = make([]flight, flights-1)
 	l.users.Store(2)
 	return l
 }
@@ -262,7 +269,7 @@ func (c *core) endFlights(s *shard) (freed int64) {
 func (c *core) startFlight(s *shard, l *load, holder, old *entry.Entry, previous *flight) *flight {
 	f := &l.first
 	if l.count > 0 {
-		f = new(flight)
+		f, l.spare = &l.spare[0], l.spare[1:]
 	}
 	f.load, f.holder, f.old, f.inherited, f.checked = l, holder, old, old.Tags().Names(), c.tagLog.Position()
 	if old != nil && old.Has(entry.HasRefresh) {
@@ -326,9 +333,7 @@ func (l *load) TimeOut() {
 	}
 	for f := &l.first; f != nil; f = f.sibling.Load() {
 		c.endFailed(f, errLoadTimeout, l.options.tags)
-		if f.state.CompareAndSwap(pending, timedOut) && f.done != nil {
-			close(f.done)
-		}
+		f.end(timedOut)
 	}
 }
 
@@ -384,7 +389,8 @@ func batchError(err error, found bool) error {
 func (c *core) complete(f *flight, result *resultOptions, err error) {
 	l := f.load
 	c.loaderReturned(l)
-	w := write{options: l.options, optional: true, loaded: true, askedAt: l.askedAt, guard: f, postponed: &l.notices}
+	var w write
+	w.options, w.optional, w.loaded, w.askedAt, w.guard, w.postponed = l.options, true, true, l.askedAt, f, &l.notices
 	w.absent = err != nil && errors.Is(err, ErrNotFound)
 	problem := result.addTo(&w.options, c)
 	if !w.options.tagged {
@@ -399,7 +405,7 @@ func (c *core) complete(f *flight, result *resultOptions, err error) {
 	stored := false
 	if problem != nil {
 		_ = c.countRefusal(problem)
-	} else if !result.noStore {
+	} else if result == nil || !result.noStore {
 		stored = c.storeLoaded(f, &w)
 	}
 	if !stored {
@@ -512,7 +518,18 @@ func (c *core) fail(f *flight, err error, tags []string) {
 // wake publishes the result of a flight that is no longer registered.
 func (f *flight) wake(err error) {
 	f.err, f.ended = err, true
-	if f.state.CompareAndSwap(pending, completed) && f.done != nil {
+	f.end(completed)
+}
+
+// end wakes f's waiters, unless that has been done. A load's flights end in order.
+func (f *flight) end(state uint32) {
+	if !f.state.CompareAndSwap(pending, state) {
+		return
+	}
+	if f.done != nil {
 		close(f.done)
+	}
+	if l := f.load; l.done != nil && f == l.last {
+		close(l.done)
 	}
 }

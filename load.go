@@ -124,7 +124,7 @@ type request struct {
 	options   writeOptions
 	enclosing *loading.Call // the load whose loader is the caller, if any
 	onCaller  bool          // its load runs on the caller's goroutine
-	load      *load         // its own, made for its first flight
+	load      *load         // its own
 	left      bool          // its context ended before its own load did
 }
 
@@ -252,7 +252,8 @@ func (c *core) fetch(ctx context.Context, holder *entry.Entry, r *request, opts 
 	}
 	for {
 		w := waiter{holder: holder}
-		c.join(ctx, &w, r, c.nowForLoads(), ctx.Err())
+		r.load = c.newLoad(ctx, r, 1)
+		c.join(&w, r, c.nowForLoads(), ctx.Err())
 		own := c.runOwn(ctx, r)
 		a, ok := c.collect(ctx, &w, r, opts)
 		c.releaseLoad(own)
@@ -273,9 +274,10 @@ func (c *core) fetchMany(ctx context.Context, holders, stale []*entry.Entry, r *
 	}
 	for firstErr == nil && len(holders) != 0 {
 		waiters, now, ended := make([]waiter, len(holders)), c.nowForLoads(), ctx.Err()
+		r.load = c.newLoad(ctx, r, len(holders))
 		for i, holder := range holders {
 			waiters[i].holder = holder
-			c.join(ctx, &waiters[i], r, now, ended)
+			c.join(&waiters[i], r, now, ended)
 		}
 		// Its own load goes before any other waiting, so that overlapping batches cannot wait for each other.
 		c.runOwn(ctx, r)
@@ -295,14 +297,11 @@ func (c *core) fetchMany(ctx context.Context, holders, stale []*entry.Entry, r *
 }
 
 // join gives w a place in its key's flight, which it adds to r's load if there is none, or else an answer.
-// ended is ctx's error. It runs none of the caller's code, which could panic or come to wait for r's earlier flights.
-func (c *core) join(ctx context.Context, w *waiter, r *request, now int64, ended error) {
+// ended is the error of the caller's context. It runs none of the caller's code, which could panic or come to wait for r's earlier flights.
+func (c *core) join(w *waiter, r *request, now int64, ended error) {
 	if w.holder == nil {
 		w.answer.err = ErrInvalidKey
 		return
-	}
-	if r.load == nil {
-		r.load = c.newLoad(ctx, r)
 	}
 	s := c.dict.shardOf(w.holder.Hash())
 	s.mu.Lock()
@@ -335,7 +334,7 @@ func (c *core) join(ctx context.Context, w *waiter, r *request, now int64, ended
 		f, w.own = c.startFlight(s, r.load, w.holder, w.old, f), true
 	}
 	w.flight = f
-	if f.done == nil && (!w.own || !r.onCaller) {
+	if f.done == nil && !w.own {
 		f.done = make(chan struct{})
 	}
 	if r.lease {
@@ -350,9 +349,6 @@ func (c *core) join(ctx context.Context, w *waiter, r *request, now int64, ended
 func (c *core) runOwn(ctx context.Context, r *request) *load {
 	l := r.load
 	r.load, r.left = nil, false
-	if l == nil {
-		return nil
-	}
 	if l.count == 0 {
 		l.recycle()
 		return nil
@@ -360,22 +356,24 @@ func (c *core) runOwn(ctx context.Context, r *request) *load {
 	call := l.call
 	r.enclosing.BeginWait(call) // a call that has not started waits for nothing, so this is no cycle
 	defer r.enclosing.EndWait(call)
-	call.Start(r.onCaller)
-	for f := &l.first; f != nil && !r.onCaller; f = f.sibling.Load() {
-		if !f.await(ctx, r) {
-			r.left = true
-			call.Leave()
-			break
-		}
+	if r.onCaller {
+		call.Start(true)
+		return l
+	}
+	l.done = make(chan struct{})
+	call.Start(false)
+	if !l.last.await(ctx, l.done, r) {
+		r.left = true
+		call.Leave()
 	}
 	return l
 }
 
-// await reports whether f ended before ctx did.
-func (f *flight) await(ctx context.Context, r *request) bool {
+// await reports whether f, whose end closes done, ended before ctx did.
+func (f *flight) await(ctx context.Context, done <-chan struct{}, r *request) bool {
 	f.load.call.Prioritize(r.enclosing)
 	select {
-	case <-f.done:
+	case <-done:
 		return true
 	case <-ctx.Done():
 		return f.state.Load() != pending
@@ -392,7 +390,7 @@ func (f *flight) awaitOther(ctx context.Context, r *request) error {
 		return ErrLoadCycle
 	}
 	defer r.enclosing.EndWait(f.load.call)
-	if !f.await(ctx, r) {
+	if !f.await(ctx, f.done, r) {
 		f.load.call.Leave()
 		return ctx.Err()
 	}

@@ -47,7 +47,7 @@ func (c *core) refresh(ctx context.Context, loader any, opts []SetOption, stale 
 		return
 	}
 	r.onCaller = false
-	l := c.newLoad(ctx, &r) // its first waiter never leaves, so it is never abandoned
+	l := c.newLoad(ctx, &r, len(stale)) // its first waiter never leaves, so it is never abandoned
 	l.background = true
 	l.refreshing.Store(true)
 	if c.loads.refreshing.Add(1) <= maxRefreshes {

@@ -150,7 +150,8 @@ func (c *core) prepare(w *write, opts []SetOption, validKey bool) (ok bool, err 
 // plan is step 1. It reports false if the write's requirement is not met.
 func (c *core) plan(w *write) (bool, error) {
 	o := &w.op
-	*o = c.begin()
+	o.cfg, o.now, o.replacing = c.config.Load(), clock.Past, nil // an earlier attempt has left no credit or notice
+	o.deleteLazily = o.cfg.lazyFree.UserDel
 	if o.cfg.closed {
 		return false, ErrClosed
 	}
@@ -422,7 +423,10 @@ func (c *core) publish(w *write, e, placed *entry.Entry, deadline int64) outcome
 	s.mu.Lock()
 	t, current := c.dict.tableOf(s), w.stored
 	if current == nil || !w.at.Holds(current, t) {
-		current, w.at = t.Find(w.hash, c.hasKeyOf(e))
+		current, w.at = t.First(w.hash)
+		if current != nil {
+			current, w.at = t.Find(w.hash, c.hasKeyOf(e))
+		}
 	}
 	result := c.recheck(w, current)
 	if result == published && (t == nil || w.guard != nil || w.shape&entry.HasExtras != 0) {

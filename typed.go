@@ -76,12 +76,14 @@ func (c *Cache[K, V]) callSizer(e *entry.Entry) int64 {
 func (c *Cache[K, V]) callLoader(l *load) {
 	f := &l.first
 	var r Result[V]
+	var options *resultOptions
 	var err error
 	switch loader := l.loader.(type) {
 	case func(context.Context, K) (V, error):
 		r.Value, err = loader(l.call, c.keyOf(f.holder))
 	case func(context.Context, K) (Result[V], error):
 		r, err = loader(l.call, c.keyOf(f.holder))
+		options = &resultOptions{r.TTL, r.ExpireAt, r.RefreshAfter, r.Tags, r.Size, r.NoStore}
 	case func(context.Context, []K) (map[K]V, error):
 		c.callBatchLoader(l, loader)
 		return
@@ -89,7 +91,7 @@ func (c *Cache[K, V]) callLoader(l *load) {
 	if err == nil {
 		*entry.ValueOf[V](f.holder) = r.Value
 	}
-	c.core.complete(f, &resultOptions{r.TTL, r.ExpireAt, r.RefreshAfter, r.Tags, r.Size, r.NoStore}, err)
+	c.core.complete(f, options, err)
 }
 
 func (c *Cache[K, V]) callBatchLoader(l *load, loader func(context.Context, []K) (map[K]V, error)) {
@@ -105,7 +107,7 @@ func (c *Cache[K, V]) callBatchLoader(l *load, loader func(context.Context, []K)
 			*entry.ValueOf[V](f.holder) = value
 			used++
 		}
-		c.core.complete(f, &resultOptions{}, batchError(err, found))
+		c.core.complete(f, nil, batchError(err, found))
 	}
 	if c.listener == nil || used == len(values) {
 		return
@@ -135,15 +137,12 @@ func (c *Cache[K, V]) valueOf(e *entry.Entry) (value V) {
 
 // find returns key's entry, live or not, and its place. On the heap it takes no lock.
 func (c *Cache[K, V]) find(hash uint32, key K) (*entry.Entry, table.Place) {
-	isKey := func(e *entry.Entry) bool { return c.borrowKey(e) == key }
-	if c.core.offHeap != nil {
-		return c.core.findCopy(hash, isKey), table.Place{}
+	if c.core.offHeap == nil {
+		if e, at := c.core.dict.tableFor(hash).First(hash); e == nil || entry.HasKey[K](&c.core.layout)(e, key) {
+			return e, at
+		}
 	}
-	t := c.core.dict.tableFor(hash)
-	if e, at := t.Find(hash, nil); e == nil || entry.HasKey[K](&c.core.layout)(e, key) {
-		return e, at
-	}
-	return t.Find(hash, isKey)
+	return c.core.findKey(hash, func(e *entry.Entry) bool { return c.borrowKey(e) == key })
 }
 
 // findValue returns key's entry if it holds a live value. It does not count as a use.
@@ -178,4 +177,12 @@ func assign[T any](option string, argument any, to *T) error {
 
 func mismatch(option string, got, pointerToWanted any) error {
 	return fmt.Errorf("ember: %s: got %T, but this cache needs %s", option, got, fmt.Sprintf("%T", pointerToWanted)[1:])
+}
+
+// findKey returns the entry that isKey accepts, live or not, and its place. No lock is held.
+func (c *core) findKey(hash uint32, isKey func(*entry.Entry) bool) (*entry.Entry, table.Place) {
+	if c.offHeap != nil {
+		return c.findCopy(hash, isKey), table.Place{}
+	}
+	return c.dict.tableFor(hash).Find(hash, isKey)
 }

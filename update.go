@@ -68,7 +68,8 @@ func (c *Cache[K, V]) compute(key K, decide func(V, bool) (V, Op), opts []SetOpt
 			if keepsAll && c.overwrite(hash, e, at, value, &seen) {
 				return value, true, nil
 			}
-			w := write{hash: hash, requires: unchanged, keepsOptions: true, seen: seen}
+			var w write
+			w.hash, w.requires, w.keepsOptions, w.seen = hash, unchanged, true, seen
 			if !keepsAll {
 				w.options = given
 			}
@@ -152,11 +153,11 @@ func (c *Cache[K, V]) overwrite(hash uint32, e *entry.Entry, at table.Place, val
 // lockForOverwrite returns e's shard, locked, if e is still at its place, is live, and would differ
 // from a new entry only in its value. It declines during a resize, which every write must advance.
 func (c *core) lockForOverwrite(hash uint32, e *entry.Entry, at table.Place, seen *version) *shard {
-	cfg, bound := c.config.Load(), clock.Past
-	if !cfg.updatesInPlace || e.Has(entry.Larger) || e.Has(entry.HasSize) && (!c.meter.fixedValues || e.Is(entry.Stated)) {
+	cfg, meta, bound := c.config.Load(), e.Meta(), clock.Past
+	if !cfg.updatesInPlace || meta.Has(entry.Larger) || meta.Has(entry.HasSize) && (!c.meter.fixedValues || e.Is(entry.Stated)) {
 		return nil
 	}
-	if e.Timed() {
+	if meta.Has(entry.HasDeadline) && e.Timed() {
 		bound = c.clock.Bound()
 	}
 	s := c.dict.shardOf(hash)

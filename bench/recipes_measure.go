@@ -30,6 +30,7 @@ func measureRecipes(set *settings, r *report) error {
 	for _, size := range set.recipeSizes {
 		log.Printf("recipes: %s entries", countText(size))
 		run := recipeRun{settings: set, size: size, keys: recipeKeys(size * universeFactor)}
+		run.storedKeys = strings.Clone(run.keys)
 		resident, evicting := zipfStream(size), zipfStream(size*universeFactor)
 		for _, recipe := range set.recipes {
 			row := fmt.Sprintf("%s, %s", recipe, countText(size))
@@ -75,14 +76,15 @@ type recipeRun struct {
 	*settings
 	recipe recipe
 	size   int
-	keys   string
-	stream *stream
+	// A request brings its own copy of a key, so a cache cannot tell that it is equal to the stored one by its address.
+	keys, storedKeys string
+	stream           *stream
 }
 
 type recipeSample struct{ opsPerSecond, hitRatio, bytesPerEntry float64 }
 
-func (r *recipeRun) key(rank uint32) string {
-	return r.keys[int(rank)*recipeKeyBytes:][:recipeKeyBytes]
+func recipeKey(all string, rank uint32) string {
+	return all[int(rank)*recipeKeyBytes:][:recipeKeyBytes]
 }
 
 func (r *recipeRun) open(p peer) service {
@@ -106,7 +108,7 @@ func (r *recipeRun) measure(p peer, weigh bool) (got recipeSample) {
 		filled += r.size / 4
 	}
 	for rank := range uint32(filled) {
-		s.add(r.key(rank))
+		s.add(recipeKey(r.storedKeys, rank))
 	}
 	r.stream.taken.Store(0)
 	r.serveFor(s, r.recipeWindow/4)
@@ -144,9 +146,12 @@ func (r *recipeRun) serveFor(s service, d time.Duration) float64 {
 			ctx, cancel := context.WithCancel(context.Background())
 			defer cancel()
 			keys := make([]string, batchSize)
+			var read byte
+			defer runtime.KeepAlive(&read)
 			for more := true; more; more = time.Since(start) < d {
 				for i, rank := range r.stream.nextBatch() {
-					keys[i] = r.key(rank)
+					keys[i] = recipeKey(r.keys, rank)
+					read += keys[i][0] + keys[i][recipeKeyBytes-1] // a key that has just been parsed is in the processor's cache
 				}
 				s.serve(ctx, keys)
 				batches.Add(1)

@@ -28,7 +28,7 @@ func TestHotPathsCallOnlyWhatTheyMust(t *testing.T) {
 	goTool("build", "-o", program, "./testdata/user")
 	call := regexp.MustCompile(`CALL github.com/\S*\.(\w+)\(SB\)`)
 	for method, allowed := range map[string]string{
-		"get": "Bound countAbsence countMiss find hashSlow text touch useIfLive useIfSurelyLive",
+		"get": "Bound countAbsence countMiss find forecastLookup getOffHeap hashSlow text touch useIfLive useIfSurelyLive",
 		"Set": "find hashSlow overwrite put text",
 	} {
 		called := map[string]bool{}

@@ -74,7 +74,8 @@ type Layout struct {
 	itemSize, textSize  uintptr // of an item with its key as it is, and with the shortest text
 	keyOffset           uintptr
 	textOffset          uintptr
-	itemScan, valueScan bool // there are pointers for the collector to scan
+	keyedCosts          [2]int64 // of an entry with its key as it is and no size word, without and with a deadline
+	itemScan, valueScan bool     // there are pointers for the collector to scan
 }
 
 // A wordKind says whether values are one machine word, which can be read and written atomically.
@@ -99,6 +100,9 @@ func newLayout(keyed, text reflect.Type) Layout {
 		itemSize: keyed.Size(), textSize: text.Size(),
 		keyOffset: key.Offset, textOffset: text.Field(2).Offset,
 		itemScan: sizeof.HasPointers(keyed), valueScan: sizeof.HasPointers(value),
+	}
+	for words := range l.keyedCosts {
+		l.keyedCosts[words] = allocated(l.itemSize, words, false, l.itemScan)
 	}
 	if value.Size() == wordBytes && value.Align() == int(wordBytes) {
 		l.word = scalarWord
@@ -260,19 +264,30 @@ func (l *Layout) OwnCost(e *Entry) int64 {
 	if shape&hasText != 0 {
 		size, scan = l.textSize+uintptr(len(l.text(e)))&^(textStep-1), l.valueScan
 	}
-	if words := shape.words(); words != 0 {
+	if shape&HasExtras != 0 {
+		return allocated(size, shape.words(), true, true) + e.Tags().Cost()
+	}
+	return allocated(size, shape.words(), false, scan)
+}
+
+// allocated returns the cost of an item of that size with its optional parts.
+func allocated(size uintptr, words int, hasExtras, scan bool) int64 {
+	if words != 0 {
 		size = (size+7)&^7 + 8*uintptr(words)
 	}
-	if shape&HasExtras != 0 {
-		return sizeof.Alloc(size+unsafe.Sizeof(extras{}), true) + e.Tags().Cost() + OverflowShare
+	if hasExtras {
+		size += unsafe.Sizeof(extras{})
 	}
 	return sizeof.Alloc(size, scan) + OverflowShare
 }
 
 // Cost returns the bytes that e takes of the budget.
 func (l *Layout) Cost(e *Entry) int64 {
-	if meta := e.Meta(); meta.Has(HasSize) {
+	switch meta := e.Meta(); {
+	case meta.Has(HasSize):
 		return *e.sizeWord(meta) >> flagBits
+	case !meta.Has(hasText):
+		return l.keyedCosts[Shape(meta)&HasDeadline/HasDeadline]
 	}
 	return l.OwnCost(e)
 }

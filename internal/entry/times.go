@@ -79,8 +79,11 @@ func (e *Entry) SteadyDeadline() int64 {
 	if !e.Has(HasDeadline) {
 		return clock.Never
 	}
-	return atomic.LoadInt64(e.word(deadlineWord))
+	return e.DeadlineWord()
 }
+
+// DeadlineWord is SteadyDeadline for an entry that is known to have HasDeadline.
+func (e *Entry) DeadlineWord() int64 { return atomic.LoadInt64(e.word(deadlineWord)) }
 
 // Deadline returns the reading of c at which e expires unless it is used again, or clock.Never.
 func (e *Entry) Deadline(c *clock.Clock) int64 {

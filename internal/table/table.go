@@ -91,6 +91,23 @@ func (t *Table) Bucket(home int) *Bucket { return &t.buckets[home] }
 // EndsAt reports whether a search need not go beyond the bucket of t that control was just read from.
 func (t *Table) EndsAt(control Control) bool { return control&overflowed == 0 && t.next.Load() == nil }
 
+// First is Find for any entry with this hash. Most calls are decided by the first bucket, at half the cost.
+func (t *Table) First(hash uint32) (*entry.Entry, Place) {
+	if t != nil {
+		home := t.Home(hash)
+		b := &t.buckets[home]
+		control := b.Control()
+		if m := control.Matches(hash); m != 0 {
+			if e := b.Entry(m.First()); e != nil && e.Hash() == hash {
+				return e, Place{t, b, home, m.First()}
+			}
+		} else if t.EndsAt(control) {
+			return nil, Place{}
+		}
+	}
+	return t.Find(hash, func(*entry.Entry) bool { return true })
+}
+
 // Find returns the first entry with this hash that accept agrees to, and its place. It searches t,
 // which may be nil, and the tables after it.
 func (t *Table) Find(hash uint32, accept func(*entry.Entry) bool) (*entry.Entry, Place) {
@@ -99,7 +116,7 @@ func (t *Table) Find(hash uint32, accept func(*entry.Entry) bool) (*entry.Entry,
 		for b := &t.buckets[home]; b != nil; b = b.next.Load() {
 			control := b.Control()
 			for m := control.Matches(hash); m != 0; m &= m - 1 {
-				if e := b.Entry(m.First()); e != nil && e.Hash() == hash && (accept == nil || accept(e)) {
+				if e := b.Entry(m.First()); e != nil && e.Hash() == hash && accept(e) {
 					return e, Place{t, b, home, m.First()}
 				}
 			}
