@@ -35,6 +35,11 @@ type scenario struct {
 
 var scenarios = []scenario{
 	{name: "no pressure", run: func(g *guarded) { g.turnOver(4, sized(100, 2000)) }},
+	{name: "no pressure, two thirds live", run: func(g *guarded) {
+		own := touched(guardedLimit*2/3 - guardedCache)
+		g.turnOver(4, sized(20, 4000))
+		runtime.KeepAlive(own)
+	}},
 	{name: "hidden buffers", run: hiddenBuffers},
 	{name: "hidden buffers in a full cache", run: func(g *guarded) { g.turnOver(1.2, sized(100, 2000)); hiddenBuffers(g) }},
 	{name: "drifting sizes", run: driftingSizes},

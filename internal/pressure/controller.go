@@ -3,8 +3,9 @@ package pressure
 // The controller turns readings into a ceiling: no member may hold more, except for its floor. So the largest
 // members give up room first, and a small one is left alone.
 //
-//   - The need is what the process cannot do without: its live memory, or its pinned memory less an allowance.
-//   - Above the high mark, the controller cuts: it lowers the ceiling so as to bring the need to the target.
+//   - The need is what the process cannot do without: its live memory, or its pinned memory less a small allowance.
+//   - Above the high mark, the controller cuts: it lowers the ceiling so as to bring the need to the target,
+//     and further if the need is rising.
 //     Below the target it gives room back, never more than would bring the need there. Between them it does nothing.
 //   - A cut shows only in a collection that began after its evictions. Until then only a further rise is answered.
 //   - A cut has paid if the memory that it should have freed is gone. After two that have not, the controller
@@ -14,7 +15,13 @@ package pressure
 
 const (
 	// pinnedMark is the share of the limit at which pinned memory counts as pressure.
-	pinnedMark = 0.92
+	pinnedMark = 0.90
+
+	// A need that would be above this share of the limit at the next reading, if it went on rising, is answered early.
+	overshootMark = 1.05
+
+	// For this many readings after a cut, room goes back at a quarter of the pace.
+	waryReadings = 8
 
 	reserveDivisor = 16
 	noiseDivisor   = 32 // a change of less than this part of the limit proves nothing
@@ -87,7 +94,10 @@ func (us usages) raisedBy(old, room int64) int64 {
 }
 
 // A state is a reading together with the members' sums.
-type state struct{ limit, live, need, used, turnover int64 }
+type state struct {
+	limit, live, need, used, turnover int64
+	trend                             int64 // the rise in need since the last reading that the members do not account for
+}
 
 // rest returns the need that the members do not account for.
 func (s state) rest() int64 { return s.need - s.used }
@@ -101,9 +111,10 @@ type controller struct {
 	// follows makes the ceiling fall with the free room too, so that members stop at the target and need no cut.
 	follows bool
 
-	ceiling  int64
-	hidden   bool // the last cut that paid freed much more than the members accounted for
-	lastNeed int64
+	ceiling            int64
+	hidden             bool // the last cut that paid freed much more than the members accounted for
+	lastNeed, lastRest int64
+	calm               int // readings since the last cut
 
 	cut     *cut  // the one that has not shown yet
 	worst   state // when the need was last answered
@@ -133,7 +144,11 @@ func (c *controller) step(r Reading, members usages) int64 {
 		s.turnover += u.Turnover
 	}
 	recentNeed := max(s.need, c.lastNeed)
-	c.lastNeed = s.need
+	if c.lastNeed != 0 {
+		s.trend = max(min(s.need-c.lastNeed, s.rest()-c.lastRest), 0)
+	}
+	c.lastNeed, c.lastRest = s.need, s.rest()
+	c.calm++
 
 	if c.cut != nil && !c.cut.evicted {
 		c.await(s, members)
@@ -141,13 +156,12 @@ func (c *controller) step(r Reading, members usages) int64 {
 	}
 	if c.cut != nil {
 		c.judge(s)
-		recentNeed = s.need
 	}
 	if recentNeed < c.worst.need-s.noise() {
 		c.worst = s // so that the next rise counts from here
 	}
 	switch {
-	case s.need > s.share(c.high):
+	case s.need > s.share(c.high), s.need > s.share(guardedTarget) && s.need+s.trend > s.share(overshootMark):
 		c.relieve(s, members)
 	case recentNeed < s.share(c.target):
 		c.unpaid, c.probed = 0, false
@@ -210,7 +224,7 @@ func (c *controller) relieve(s state, members usages) {
 	switch {
 	case c.unpaid < maxUnpaid:
 		c.cut = &cut{before: s}
-		c.cut.probe = c.lower(s, s.used, s.need-s.share(c.target), members)
+		c.cut.probe = c.lower(s, s.used, s.need-s.share(c.target)+min(s.trend, 2*s.noise()), members)
 	case rise < s.noise()/2 && s.used <= members.under(c.ceiling):
 		// Cuts do not help. Room goes back in steps that are too small to hurt should they have helped after all.
 		room := min(max(c.restore, reserve)-s.used, s.used/4+lowestCeiling, s.noise())
@@ -221,8 +235,14 @@ func (c *controller) relieve(s state, members usages) {
 // lower takes excess from members that hold held, and reports whether that is a probe.
 func (c *controller) lower(s state, held, excess int64, members usages) (probe bool) {
 	reserve := c.reserve(s)
-	// With hidden memory, a byte that is evicted frees many. The members are then taken to be a third of the need or more.
-	keep := held - min(excess, int64(float64(held)*min(3*float64(excess)/float64(s.need), 0.75)))
+	c.calm = 0
+	// With hidden memory, a byte that is evicted frees many. So the members are taken to be at least a third
+	// of the need, or two thirds once hidden memory has been found.
+	part := 1.0 / 3
+	if c.hidden {
+		part = 2.0 / 3
+	}
+	keep := held - min(excess, int64(float64(held)*min(float64(excess)/float64(s.need)/part, 0.75)))
 	floors := members.under(0)
 	probe = held-floors <= reserve+reserve/8
 	switch {
@@ -241,6 +261,9 @@ func (c *controller) lower(s state, held, excess int64, members usages) (probe b
 
 // giveBack lets the members grow by gap bytes of real memory.
 func (c *controller) giveBack(s state, gap int64, members usages) {
+	if c.calm < waryReadings && c.worst.need != 0 && gap < s.limit/3 {
+		gap /= 4
+	}
 	if c.hidden {
 		// Even if all of the need were theirs, growing in this proportion would not pass the target.
 		gap = int64(float64(gap) * float64(max(s.used, lowestCeiling)) / float64(max(s.need, 1)))

@@ -14,6 +14,7 @@ import (
 	"runtime"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/ember/ember/internal/offheap"
@@ -30,6 +31,8 @@ type Member interface {
 const (
 	guardedHigh, guardedTarget = 0.88, 0.80
 	autoHigh, autoTarget       = 0.78, 2.0 / 3
+
+	pauseStep, maxPause = 2 * time.Millisecond, 10 * time.Millisecond
 )
 
 type group struct {
@@ -48,7 +51,8 @@ func newAutomatic() group {
 var process struct {
 	mu                 sync.Mutex
 	guarded, automatic group
-	meter              *meter // nil while there are no members
+	meter              *meter      // nil while there are no members
+	cutting            atomic.Bool // a cut has not shown yet
 }
 
 // Join adds a guarded member.
@@ -87,11 +91,26 @@ func awaitCollection(m *meter) {
 	}, m)
 }
 
-// Poll acts on a collection that the guard has not yet heard of. It never waits for another caller.
+// Poll acts on a collection that the guard has not yet heard of.
+//
+// What a cut evicts is freed only two collections later, and a process that is above its limit may not last that long
+// at full speed. So at such a time Poll also pauses the writer, for at most maxPause.
 func Poll() {
-	if process.mu.TryLock() {
-		lookAndUnlock()
+	for paused := time.Duration(0); ; paused += pauseStep {
+		if process.mu.TryLock() {
+			lookAndUnlock()
+		}
+		if !process.cutting.Load() || paused >= maxPause || !aboveLimit() || InBubble() {
+			return
+		}
+		time.Sleep(pauseStep)
 	}
+}
+
+func aboveLimit() bool {
+	process.mu.Lock()
+	defer process.mu.Unlock()
+	return process.meter != nil && process.meter.aboveLimit()
 }
 
 func lookAndUnlock() {
@@ -107,6 +126,7 @@ func look() (reports []func()) {
 	}
 	r := process.meter.read()
 	reports = append(process.automatic.step(r.withMapped(offheap.Resident())), process.guarded.step(r)...)
+	process.cutting.Store(process.automatic.controller.cut != nil || process.guarded.controller.cut != nil)
 	if len(process.automatic.members)+len(process.guarded.members) == 0 {
 		process.meter = nil
 	}

@@ -85,14 +85,24 @@ type figures struct {
 }
 
 func (m *meter) read() Reading {
+	return m.interpret(m.sample())
+}
+
+// aboveLimit reports whether the process is above its limit at this moment, garbage included.
+func (m *meter) aboveLimit() bool {
+	now := m.sample()
+	return now.inUse > now.limit
+}
+
+func (m *meter) sample() figures {
 	metrics.Read(m.samples)
 	value := func(metric int) int64 { return int64(m.samples[metric].Value.Uint64()) }
 	inUse := value(totalMetric) - value(releasedMetric) - value(freeMetric)
-	return m.interpret(figures{
+	return figures{
 		at: time.Now(), cycles: value(cyclesMetric), forced: value(forcedMetric),
 		limit: value(limitMetric), live: value(liveMetric), allocated: value(allocatedMetric),
 		inUse: inUse, overhead: inUse - value(objectsMetric) - value(unusedMetric),
-	})
+	}
 }
 
 // interpret works out what is pinned. Free slots are no trouble while allocations can use them, and
@@ -100,7 +110,7 @@ func (m *meter) read() Reading {
 func (m *meter) interpret(now figures) Reading {
 	const (
 		idleCycle = time.Minute // the runtime collects every two minutes unasked
-		sureMark  = 0.97
+		sureMark  = 0.94
 	)
 	last := m.last
 	// Whatever died since the last reading is taken to be usable.

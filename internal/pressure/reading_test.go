@@ -14,7 +14,7 @@ func TestOnlyFreeSlotsThatGoUnusedAreFragmentation(t *testing.T) {
 		first, second            bool
 	}{
 		"garbage fills the spans":      {inUse: 97, allocated: 35},
-		"little could be allocated":    {inUse: 97, allocated: 3, second: true},
+		"little could be allocated":    {inUse: 97, allocated: 5, second: true},
 		"the process is at its limit":  {inUse: 101, allocated: 3, first: true, second: true},
 		"runtime.GC was called":        {inUse: 97, forced: 1},
 		"the same, above the limit":    {inUse: 105, forced: 1, first: true, second: true},
