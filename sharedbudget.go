@@ -259,8 +259,9 @@ func (c *core) noteCleared() {
 func (c *core) addSharing(stats *Stats) {
 	cfg := c.config.Load()
 	stats.Name, stats.MinMemory, stats.Forecast = cfg.name, cfg.minMemory, c.forecastOf(stats)
-	if cfg.budget != nil {
+	if cfg.budget != nil && !cfg.closed {
 		stats.BudgetBytes = cfg.budget.Size()
+		stats.MaxMemory = max(stats.MaxMemory, 1) // a member that has yet to ask for room still has a limit
 	}
 	if m := c.sharing.member.Load(); m != nil {
 		stats.WithheldBytes = m.Withheld()

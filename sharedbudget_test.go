@@ -197,6 +197,27 @@ func TestAValueMayBeLargerThanItsCachesShare(t *testing.T) {
 	assert.LessOrEqual(t, quiet.Stats().UsedBytes+busy.Stats().UsedBytes, int64(sharedSize))
 }
 
+func TestALargeWriteEndsBesideAMemberWithNoVictims(t *testing.T) {
+	b := ember.WithBudget(openBudget(t))
+	keeper := sizedInts(t, b, ember.WithPolicy(ember.VolatileLRU))
+	setSized(t, keeper, 0, 800)
+	c := sizedInts(t, b)
+	for key := range 20 {
+		require.NoError(t, c.Set(key, sharedSize/16))
+	}
+	assert.Equal(t, 800, keeper.Len())
+}
+
+func TestAMemberThatJoinsAFullBudgetHasALimit(t *testing.T) {
+	b := ember.WithBudget(openBudget(t))
+	full := sizedInts(t, b)
+	setSized(t, full, 0, 2000)
+	late := sizedInts(t, b)
+	assert.Positive(t, late.Stats().MaxMemory)
+	setSized(t, late, 0, 400)
+	assert.Equal(t, 400, late.Len(), "it gets an equal share before it has a forecast")
+}
+
 func TestAWriterDoesNotRunAnotherMembersListener(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		b := ember.WithBudget(openBudget(t))

@@ -33,11 +33,13 @@ type service struct {
 }
 
 func newService(cfg config, deliver func(user, token string)) (*service, error) {
-	sessions, err := ember.New[digest, grant](ember.WithMaxMemory(64<<20), ember.WithTTL(cfg.lifetime), ember.WithIdleTimeout(cfg.idle))
+	// The floors keep the guard under GOMEMLIMIT from logging anyone out.
+	sessions, err := ember.New[digest, grant](ember.WithMaxMemory(64<<20), ember.WithMinMemory(64<<20),
+		ember.WithTTL(cfg.lifetime), ember.WithIdleTimeout(cfg.idle))
 	if err != nil {
 		return nil, err
 	}
-	tokens, err := ember.New[digest, grant](ember.WithMaxMemory(8<<20), ember.WithTTL(tokenLifetime))
+	tokens, err := ember.New[digest, grant](ember.WithMaxMemory(8<<20), ember.WithMinMemory(8<<20), ember.WithTTL(tokenLifetime))
 	if err != nil {
 		sessions.Close()
 		return nil, err

@@ -50,7 +50,7 @@ func (m *Member) Idle() int64 {
 
 // needed returns the part of m's limit that is not idle.
 func (m *Member) needed() int64 {
-	return max(m.used()+m.cache.Wanted()+min(m.slack, m.limit/4), m.terms.Floor)
+	return max(m.used()+m.cache.Wanted()+min(m.slack, m.limit/4), m.terms.Floor, 1) // a limit of 0 reads as none
 }
 
 // Most returns the highest limit that m could have now.
@@ -60,15 +60,22 @@ func (m *Member) Most() int64 {
 	return m.pool.most(m, m.pool.Size())
 }
 
+// obtain reports whether it got any further. A donor that turns out to have no victims is not chosen again in this round.
 func (m *Member) obtain(need int64, urgent bool) bool {
-	donor, bytes, raised := m.plan(need, urgent)
-	if donor == nil {
-		return raised
+	for {
+		donor, bytes, raised := m.plan(need, urgent)
+		if donor == nil {
+			return raised
+		}
+		if m.move(donor, bytes) {
+			return true
+		}
 	}
-	evicted := false
+}
+
+func (m *Member) move(donor *Member, bytes int64) (evicted bool) {
 	defer func() { m.receive(donor, bytes, evicted) }() // also if the donor's clock panics
-	evicted = donor.cache.Evict(2 * bytes)              // so that a donor that has fallen behind catches up
-	return true
+	return donor.cache.Evict(2 * bytes)                 // so that a donor that has fallen behind catches up
 }
 
 // plan raises m's limit if that takes no eviction. Otherwise it may lower a donor's by bytes.

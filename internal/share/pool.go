@@ -123,6 +123,12 @@ func (p *Pool) Join(cache Cache, terms Terms) (*Member, error) {
 	used, _ := cache.Used()
 	m.setLimit(min(max(used, p.free(m)), terms.Cap))
 	p.takeIdle(m, max(terms.Floor, p.room()/int64(len(p.members))))
+	for _, other := range p.members {
+		if m.limit == 0 && other.limit > other.terms.Floor { // a limit of 0 reads as none
+			other.releaseIdle(1)
+			m.raise(p.free(m))
+		}
+	}
 	p.fit()
 	return m, nil
 }

@@ -65,7 +65,7 @@ func (m *Member) allowance(donor *Member) int64 {
 
 func (p *Pool) addTurnover(bytes int64) {
 	p.turnover += bytes
-	if p.turnover-p.roundAt < p.room()/roundsPerTurnover {
+	if p.turnover-p.roundAt <= p.room()/roundsPerTurnover {
 		return
 	}
 	p.roundAt = p.turnover
