@@ -189,6 +189,7 @@ func TestZeroKeysAndValuesAreOrdinary(t *testing.T) {
 }
 
 func TestReadsAllocateNothing(t *testing.T) {
+	onHeapOnly(t)
 	configurations := map[string][]ember.Option{
 		"idle":     {ember.WithIdleTimeout(time.Hour)},
 		"refresh":  {ember.WithRefreshAfter(time.Hour)},
@@ -223,6 +224,7 @@ func TestReadsAllocateNothing(t *testing.T) {
 }
 
 func TestOverwriteAllocatesOnlyItsEntry(t *testing.T) {
+	onHeapOnly(t)
 	c := open[int, int](t, ember.WithMaxMemory(1<<20))
 	assert.Equal(t, 1.0, testing.AllocsPerRun(100, func() { _ = c.Set(1, 1, ember.TTL(time.Hour), ember.Size(8)) }))
 }

@@ -104,6 +104,7 @@ func TestRaisedLimitIsUsable(t *testing.T) {
 }
 
 func TestFirstByteBudgetMeasuresWhatIsStored(t *testing.T) {
+	onHeapOnly(t)
 	synctest.Test(t, func(t *testing.T) {
 		c, removed := openRecorded[int, []byte](t, ember.WithPolicy(ember.AllKeysLFU))
 		for i := range 100 {
@@ -155,6 +156,7 @@ func TestFirstByteBudgetMissesNoConcurrentWrite(t *testing.T) {
 }
 
 func TestFirstByteBudgetIsRefusedForAnUnmeasurableValue(t *testing.T) {
+	onHeapOnly(t)
 	c := open[string, *unmeasurableValue](t)
 	value := &unmeasurableValue{Items: map[string]int{"a": 1}}
 	mustSet(t, c, "k", value)

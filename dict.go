@@ -282,24 +282,28 @@ func (c *core) hurryResize(hash uint32) {
 	}
 }
 
-// A smallMap is for a shard's keys that come and go. Go's maps never shrink, so one that has grown is dropped when it is empty.
+// A smallMap is for a shard's keys that come and go. Go's maps never shrink, so one that has lost most of its keys is made anew.
 type smallMap[K comparable, V any] struct {
 	byKey map[K]V
-	grown bool
+	most  int // keys that it has had
 }
 
 func (m *smallMap[K, V]) put(key K, value V) {
-	const mostWithoutGrowing = 8
 	if m.byKey == nil {
 		m.byKey = make(map[K]V)
 	}
 	m.byKey[key] = value
-	m.grown = m.grown || len(m.byKey) > mostWithoutGrowing
+	m.most = max(m.most, len(m.byKey))
 }
 
 func (m *smallMap[K, V]) remove(key K) {
+	const mostWithoutGrowing, fewestWorthMoving, shrinkFactor = 8, 32, 4
 	delete(m.byKey, key)
-	if m.grown && len(m.byKey) == 0 {
+	if n := len(m.byKey); m.most > mostWithoutGrowing && n == 0 || m.most > fewestWorthMoving && n <= m.most/shrinkFactor {
+		left := m.byKey
 		*m = smallMap[K, V]{}
+		for key, value := range left {
+			m.put(key, value)
+		}
 	}
 }

@@ -85,7 +85,7 @@ func TestTablesShrinkAfterMostKeysLeave(t *testing.T) {
 				mustSet(t, c, i, i, ember.Tags("t"), ember.TTL(3*time.Second))
 			}
 		}
-		fullTables, full := c.Stats().TableBytes, heapInUse()-empty
+		fullTables, full := c.Stats().TableBytes, heapInUse()-empty+c.Stats().MappedBytes
 		thin(c)
 		elapse(2500 * time.Millisecond)
 		assert.Equal(t, keys/100, c.Len())

@@ -5,6 +5,7 @@ package ember
 import (
 	"errors"
 	"fmt"
+	"math"
 
 	"github.com/ember/ember/internal/budget"
 	"github.com/ember/ember/internal/entry"
@@ -15,6 +16,11 @@ import (
 
 // CollideAllHashes gives every key the same hash. Call it before the first write.
 func (c *Cache[K, V]) CollideAllHashes() { c.hasher = keyhash.Colliding[K]() }
+
+// WrapSerials makes the serial numbers of entries off the heap start again, as they do after 2^32 writes to a shard.
+func (c *Cache[K, V]) WrapSerials() {
+	c.core.dict.eachShard(func(s *shard) { s.serial = math.MaxUint32 })
+}
 
 // Flights returns the number of keys that are registered as being loaded.
 func (c *Cache[K, V]) Flights() int { return c.core.countFlights() }

@@ -29,6 +29,7 @@ func TestValueThatKeepsItsContextKeepsNoEarlierValue(t *testing.T) {
 }
 
 func TestRefreshDoesNotStoreAnObjectThatWasReleased(t *testing.T) {
+	onHeapOnly(t)
 	synctest.Test(t, func(t *testing.T) {
 		c, removed := openRecorded[string, *int](t)
 		object := new(int)

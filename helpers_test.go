@@ -3,6 +3,7 @@ package ember_test
 import (
 	"context"
 	"errors"
+	"flag"
 	"log/slog"
 	"maps"
 	"runtime"
@@ -28,12 +29,29 @@ type (
 
 func init() { offheap.Poison.Store(true) }
 
+var allOffHeap = flag.Bool("offheap", false, "give WithOffHeap to every cache that open makes")
+
+// onHeapOnly skips, under -offheap, a test of how values are shared with the caller, measured or allocated.
+func onHeapOnly(t *testing.T) {
+	t.Helper()
+	if *allOffHeap {
+		t.Skip("off the heap, values are copies, and their bytes are their size")
+	}
+}
+
 var errSource = errors.New("the source is down")
 
 // open returns a cache whose structure is validated, and which is closed, when the test ends.
 func open[K comparable, V any](t testing.TB, opts ...ember.Option) *ember.Cache[K, V] {
 	t.Helper()
-	c, err := ember.New[K, V](append([]ember.Option{ember.WithLogger(slog.New(slog.DiscardHandler))}, opts...)...)
+	opts = append([]ember.Option{ember.WithLogger(slog.New(slog.DiscardHandler))}, opts...)
+	if *allOffHeap {
+		opts = append(opts, ember.WithOffHeap())
+	}
+	c, err := ember.New[K, V](opts...)
+	if *allOffHeap && err != nil && strings.Contains(err.Error(), "WithOffHeap") {
+		t.Skip(err)
+	}
 	require.NoError(t, err)
 	t.Cleanup(func() {
 		defer c.Close()
@@ -42,6 +60,10 @@ func open[K comparable, V any](t testing.TB, opts ...ember.Option) *ember.Cache[
 		}
 		if !t.Failed() {
 			require.NoError(t, c.CheckInvariants())
+			require.NoError(t, c.Close())
+			if stats := c.Stats(); stats.LeasedPending == 0 {
+				require.Zero(t, stats.MappedBytes, "memory off the heap has leaked")
+			}
 		}
 	})
 	return c

@@ -96,6 +96,7 @@ func TestUnlinkAndClearAsyncAreLazyWithEverySwitchOff(t *testing.T) {
 }
 
 func TestEffortCountsAllocationsNotBytes(t *testing.T) {
+	onHeapOnly(t)
 	pointers := func(n int) []*[4]int64 {
 		list := make([]*[4]int64, n)
 		for i := range list {

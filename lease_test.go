@@ -50,6 +50,7 @@ func TestReportWaitsForTheLastLease(t *testing.T) {
 }
 
 func TestReleasingAStoredValueReportsNothing(t *testing.T) {
+	onHeapOnly(t)
 	c, removed := openRecorded[string, *int](t)
 	value := new(int)
 	mustSet(t, c, "k", value)
@@ -125,6 +126,7 @@ func TestEveryWaiterLeasesALoadedValue(t *testing.T) {
 
 // A source that says "not modified" makes a loader return the very object that is being refreshed.
 func TestLeaseSurvivesAReloadOfTheSameObject(t *testing.T) {
+	onHeapOnly(t)
 	synctest.Test(t, func(t *testing.T) {
 		c, removed := openRecorded[string, *int](t)
 		value := new(int)
@@ -141,6 +143,7 @@ func TestLeaseSurvivesAReloadOfTheSameObject(t *testing.T) {
 }
 
 func TestUnstoredRefreshOfTheSameObjectReportsItOnce(t *testing.T) {
+	onHeapOnly(t)
 	type cache = ember.Cache[string, *int]
 	type row struct {
 		during func(*cache)
@@ -169,6 +172,7 @@ func TestUnstoredRefreshOfTheSameObjectReportsItOnce(t *testing.T) {
 }
 
 func TestLeaseHoldsAValueThatItsLoaderStored(t *testing.T) {
+	onHeapOnly(t)
 	c, removed := openRecorded[string, *int](t)
 	object := new(int)
 	lease, err := c.AcquireOrLoad(context.Background(), "k", func(_ context.Context, key string) (*int, error) {

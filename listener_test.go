@@ -16,6 +16,7 @@ import (
 )
 
 func TestWhatDoesNotLeaveIsNotReported(t *testing.T) {
+	onHeapOnly(t)
 	forEach(t, map[string]any{"pointer": new(int), "map": map[int]int{}, "slice": make([]byte, 8), "channel": make(chan int)}, func(t *testing.T, value any) {
 		c, removed := openRecorded[string, any](t, ember.WithMaxMemory(1<<20))
 		mustSet(t, c, "k", value)

@@ -168,6 +168,7 @@ func TestResultSetsItsOwnRefreshTime(t *testing.T) {
 
 // A source that says "not modified" makes its loader return the object that the cache holds.
 func TestRevalidatedValueKeepsEveryLease(t *testing.T) {
+	onHeapOnly(t)
 	bubbleEach(t, map[string]int{"the earlier ends first": 0, "the later ends first": 1}, func(t *testing.T, first int) {
 		c, removed := openRecorded[string, *int](t, ember.WithRefreshAfter(time.Second), ember.WithMaxStale(0), ember.WithTTL(time.Hour))
 		value := new(int)
@@ -192,6 +193,7 @@ func TestRevalidatedValueKeepsEveryLease(t *testing.T) {
 }
 
 func TestRevalidationDoesNotBringBackARemovedValue(t *testing.T) {
+	onHeapOnly(t)
 	synctest.Test(t, func(t *testing.T) {
 		c, removed := openRecorded[string, *int](t, ember.WithRefreshAfter(time.Second), ember.WithMaxStale(0))
 		value := new(int)

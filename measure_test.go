@@ -43,6 +43,7 @@ type pageRow struct {
 func newSharedPage(size int) *sharedPage { return &sharedPage{make([]byte, size)} }
 
 func TestHeapFollowsTheBudgetForEveryKindOfValue(t *testing.T) {
+	onHeapOnly(t)
 	const budget = 2 << 20
 	newYork := func() *time.Location {
 		zone, err := time.LoadLocation("America/New_York")
@@ -99,6 +100,7 @@ func TestAKeyDoesNotKeepALargerStringAlive(t *testing.T) {
 }
 
 func TestNoPointerIsFollowedUnlessASizeIsNeeded(t *testing.T) {
+	onHeapOnly(t)
 	owned := new(struct{ state any })
 	meanwhile(t, func(i int) { owned.state = []*int{&i} })
 	listener, budget := ember.WithOnRemove(func(int, any, ember.Cause) {}), ember.WithMaxMemory(1<<20)
@@ -117,6 +119,7 @@ type lockedList struct {
 }
 
 func TestAValueInUseUnderItsLockIsStored(t *testing.T) {
+	onHeapOnly(t)
 	list := &lockedList{items: map[int]string{}}
 	meanwhile(t, func(i int) {
 		list.mu.Lock()
@@ -131,6 +134,7 @@ func TestAValueInUseUnderItsLockIsStored(t *testing.T) {
 }
 
 func TestAnEstimateIsCountedAndLoggedOnce(t *testing.T) {
+	onHeapOnly(t)
 	var book logBook
 	c, list := open[int, any](t, ember.WithMaxMemory(1<<20), book.option()), &lockedList{items: map[int]string{}}
 	mustSet[int, any](t, c, 0, list)
@@ -144,6 +148,7 @@ func TestAnEstimateIsCountedAndLoggedOnce(t *testing.T) {
 }
 
 func TestAParentLeavesTheBudgetWithItsLastEntry(t *testing.T) {
+	onHeapOnly(t)
 	const pageSize = 64 << 10
 	forEach(t, map[string]func(c *ember.Cache[int, any]){
 		"Delete":    func(c *ember.Cache[int, any]) { c.Delete(2) },
@@ -165,6 +170,7 @@ func TestAParentLeavesTheBudgetWithItsLastEntry(t *testing.T) {
 }
 
 func TestSharedParentsUnderConcurrentWritesAndClears(t *testing.T) {
+	onHeapOnly(t)
 	const budget = 256 << 10
 	forEach(t, everyPolicy, func(t *testing.T, policy ember.Policy) {
 		c := open[int, any](t, ember.WithMaxMemory(budget), ember.WithPolicy(policy))
@@ -188,6 +194,7 @@ func TestSharedParentsUnderConcurrentWritesAndClears(t *testing.T) {
 }
 
 func TestAValueMayPointToItsCache(t *testing.T) {
+	onHeapOnly(t)
 	c := open[int, any](t, ember.WithMaxMemory(1<<20))
 	for i := range 100 {
 		mustSet[int, any](t, c, i, &struct{ cache *ember.Cache[int, any] }{c})

@@ -46,14 +46,14 @@ func Append[K comparable, V ~[]byte](c *Cache[K, V], dst []byte, key K) ([]byte,
 type offHeap struct {
 	store *offheap.Store
 	codec *entryCodec                    // for values that are Encoded
-	links []smallMap[uint32, *tags.Link] // by shard and serial number, since mapped memory cannot point to them
+	links []smallMap[uint64, *tags.Link] // by shard and stamp, since mapped memory cannot point to them
 }
 
 func (c *core) initOffHeap(cfg *config, key reflect.Type) error {
 	if form := c.layout.KeyForm; form != entry.Plain && form != entry.String {
 		return fmt.Errorf("ember: WithOffHeap: keys of type %v have pointers; use a string, or a type without any", key)
 	}
-	c.offHeap = &offHeap{store: offheap.New(c.moveStored), links: make([]smallMap[uint32, *tags.Link], len(c.dict.shards))}
+	c.offHeap = &offHeap{store: offheap.New(c.moveStored), links: make([]smallMap[uint64, *tags.Link], len(c.dict.shards))}
 	if c.layout.ValueForm == entry.Encoded {
 		c.offHeap.codec = c.typed.entryCodec(cfg)
 		if err := c.offHeap.codec.valueErr; err != nil {
@@ -82,7 +82,7 @@ func (c *core) unlockIfOffHeap(s *shard) {
 // An entryID tells an entry from all others of its shard, wherever it is, and whether or not it is a copy.
 type entryID struct {
 	address *entry.Entry
-	serial  uint32
+	stamp   uint64 // off the heap; a serial number alone comes round again
 }
 
 func (c *core) idOf(e *entry.Entry) entryID {
@@ -90,17 +90,15 @@ func (c *core) idOf(e *entry.Entry) entryID {
 	case c.offHeap == nil || e == nil:
 		return entryID{address: e}
 	case e.Is(entry.Copy):
-		return entryID{serial: e.Origin().Serial}
+		return entryID{stamp: offheap.StampFor(e.Hash(), e.Origin().Serial)}
 	}
-	return entryID{serial: offheap.Serial(e)}
+	return entryID{stamp: offheap.StampOf(e)}
 }
 
 // same reports whether a and b, which may be nil, stand for one entry.
 func (c *core) same(a, b *entry.Entry) bool { return a == b || c.offHeap != nil && c.sameOffHeap(a, b) }
 
-func (c *core) sameOffHeap(a, b *entry.Entry) bool {
-	return c.idOf(a) == c.idOf(b) && a.Hash() == b.Hash()
-}
+func (c *core) sameOffHeap(a, b *entry.Entry) bool { return c.idOf(a) == c.idOf(b) }
 
 // tagsOf returns e's links. For a stored entry, the lock is held.
 func (c *core) tagsOf(e *entry.Entry) tags.Links {
@@ -114,7 +112,7 @@ func (c *core) firstLinkOf(e *entry.Entry) *tags.Link {
 	if c.offHeap == nil || !e.Has(entry.HasExtras) || !e.Is(entry.Stored) {
 		return e.FirstLink()
 	}
-	return c.offHeap.links[c.dict.shardOf(e.Hash()).index].byKey[offheap.Serial(e)]
+	return c.offHeap.links[c.dict.shardOf(e.Hash()).index].byKey[offheap.StampOf(e)]
 }
 
 // export returns e, which may be nil, in a form that outlasts its shard's lock. The lock is held.
@@ -242,7 +240,7 @@ func (c *core) freeUnlinked(o *operation) {
 func (c *core) takeLinks(s *shard, e *entry.Entry) tags.Links {
 	links := c.tagsOf(e)
 	if c.offHeap != nil && links != nil {
-		c.offHeap.links[s.index].remove(offheap.Serial(e))
+		c.offHeap.links[s.index].remove(offheap.StampOf(e))
 	}
 	return links
 }
@@ -335,7 +333,7 @@ func (c *core) stamp(s *shard, stored, e *entry.Entry) {
 	s.serial = max(s.serial+1, 1)
 	offheap.Stamp(stored, s.serial)
 	if links := e.FirstLink(); links != nil {
-		c.offHeap.links[s.index].put(s.serial, links)
+		c.offHeap.links[s.index].put(offheap.StampOf(stored), links)
 	}
 }
 
@@ -354,10 +352,17 @@ func (c *core) compactFor(limit time.Duration) bool {
 	if c.offHeap == nil {
 		return false
 	}
-	for start := time.Now(); c.offHeap.store.Compact(); {
+	// A page that holds a leased or unreported value cannot be emptied, but the next one may be.
+	const mostFailures = 8
+	for start, failures := time.Now(), 0; failures < mostFailures; {
+		if !c.offHeap.store.Compact() {
+			failures++
+			continue
+		}
 		if time.Since(start) >= limit {
 			return true
 		}
+		failures = 0
 	}
 	c.offHeap.store.ReleaseSpares(false)
 	return false

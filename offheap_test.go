@@ -212,6 +212,92 @@ func TestOffHeapMemoryGoesBack(t *testing.T) {
 	})
 }
 
+func TestOffHeapMemoryGoesBackAroundLeasedValues(t *testing.T) {
+	const keys = 12_000
+	synctest.Test(t, func(t *testing.T) {
+		c, removed := openRecorded[int, []byte](t, ember.WithOffHeap())
+		for key := range keys {
+			mustSet(t, c, key, blob(key, 1000))
+		}
+		for key := 1; key < keys; key += keys / 4 {
+			lease, _ := c.Acquire(key)
+			defer lease.Release()
+		}
+		c.DeleteFunc(func(key int, _ []byte) bool { return key%10 != 0 })
+		removed.take()
+		elapse(5 * time.Second)
+		stats := c.Stats()
+		assert.LessOrEqual(t, stats.MappedBytes, stats.UsedBytes*5/4)
+	})
+}
+
+func TestOffHeapEntriesStayApartWhenSerialNumbersWrap(t *testing.T) {
+	const keys = 200
+	c, removed := openRecorded[int, int](t, ember.WithOffHeap())
+	var leases []ember.Lease[int]
+	for key := range keys {
+		mustSet(t, c, key, key, ember.Tags("old"))
+		lease, _ := c.Acquire(key)
+		leases = append(leases, lease)
+	}
+	c.WrapSerials()
+	for key := keys; key < 2*keys; key++ {
+		mustSet(t, c, key, key, ember.Tags("new"))
+	}
+	for key := range keys {
+		require.Equal(t, []string{"old"}, mustInspect(t, c, key).Tags)
+	}
+	require.Equal(t, keys, c.DeleteTag("new"))
+	require.Len(t, removed.take(), keys)
+	require.Equal(t, keys, c.DeleteTag("old"))
+	require.Empty(t, removed.take())
+	for _, lease := range leases {
+		lease.Release()
+	}
+	require.Len(t, removed.take(), keys)
+}
+
+func TestOffHeapKeysWithAStatedSizeShareNothing(t *testing.T) {
+	c, text := open[string, int](t, ember.WithOffHeap(), ember.WithMaxMemory(64<<20)), strings.Repeat("k", 64<<10)
+	for i := range 200 {
+		mustSet(t, c, text[:len(text)-i], i, ember.Size(1))
+	}
+	assert.Zero(t, c.Stats().SharedBytes)
+}
+
+func TestOffHeapCodecThatCrashesLeaksNothing(t *testing.T) {
+	forEach(t, crashes, func(t *testing.T, crash func()) {
+		c, _ := openRecorded[int, *int](t, ember.WithOffHeap(), ember.WithCodec[*int](crashingCodec{crash: crash}))
+		for _, call := range []func(){
+			func() { c.Get(1) },
+			func() { c.Acquire(1) },
+			func() { c.Expire(1, time.Hour) },
+			func() { c.Take(1) },
+			func() { c.Delete(1) },
+			func() { _ = c.Set(1, nil) },
+			func() { c.DeleteTag("t") },
+			c.Clear,
+		} {
+			for key := range 10 {
+				isolated(func() { mustSet(t, c, key, nil, ember.Tags("t")) })
+			}
+			isolated(call)
+		}
+		require.Eventually(t, func() bool { return c.Stats().MappedBytes == 0 }, time.Minute, time.Millisecond)
+	})
+}
+
+// crashingCodec never returns from Decode.
+type crashingCodec struct {
+	oneWayCodec
+	crash func()
+}
+
+func (c crashingCodec) Decode([]byte) (*int, error) {
+	c.crash()
+	return nil, errSource
+}
+
 func TestOffHeapMemoryOfADroppedCacheGoesBack(t *testing.T) {
 	const size = 40 << 20 // more than all that other tests can leave for the collector
 	c, err := ember.New[int, []byte](ember.WithOffHeap())

@@ -114,6 +114,7 @@ func TestDeleteTagVisitsNoOtherEntry(t *testing.T) {
 }
 
 func TestTagIndexIsInsideTheBudget(t *testing.T) {
+	onHeapOnly(t)
 	const budget = 1 << 20
 	before := heapInUse()
 	c := open[int, int](t, ember.WithMaxMemory(budget))

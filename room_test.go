@@ -209,6 +209,7 @@ type accountValue struct {
 }
 
 func TestBudgetIsRealHeap(t *testing.T) {
+	onHeapOnly(t)
 	const budget = 2 << 20
 	forEach(t, map[string]func(i int) any{
 		"bytes":  func(i int) any { return make([]byte, 10, 100+i%2000) },
@@ -270,6 +271,7 @@ func (v *selfSizedValue) CacheSize() int64 {
 }
 
 func TestUnmeasurableValueNeedsAStatedSize(t *testing.T) {
+	onHeapOnly(t)
 	guarded := &unmeasurableValue{Items: map[string]int{"a": 1}}
 	c, removed := openRecorded[string, any](t, ember.WithMaxMemory(1<<20))
 	mustSet[string, any](t, c, "k", 1)

@@ -24,7 +24,9 @@ func TestInspectDescribesAnEntry(t *testing.T) {
 			assert.WithinDuration(t, deadline, info.Deadline, 0)
 			assert.Equal(t, 50*time.Second, info.TTL)
 			assert.Equal(t, c.Stats().EntryBytes, info.Size)
-			assert.InDelta(t, 4096+128, info.Size, 128)
+			if !*allOffHeap {
+				assert.InDelta(t, 4096+128, info.Size, 128)
+			}
 			assert.InDelta(t, 10*time.Second, info.Idle, float64(time.Second))
 			assert.Equal(t, []string{"a", "b"}, info.Tags)
 		}

@@ -21,6 +21,7 @@ var wordUpdates = map[string]func(c *intCache){
 }
 
 func TestUpdateOfAWordAllocatesNothingAndKeepsTheDeadline(t *testing.T) {
+	onHeapOnly(t)
 	bubbleEach(t, wordUpdates, func(t *testing.T, update func(*intCache)) {
 		c := open[string, int](t, ember.WithTTL(time.Minute))
 		mustSet(t, c, "k", 1, ember.TTL(3*time.Second))

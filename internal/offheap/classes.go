@@ -90,8 +90,11 @@ func (c *class) take() *chunk {
 	if len(c.withRoom) == 0 {
 		return nil
 	}
-	p := c.withRoom[len(c.withRoom)-1]
-	var taken *chunk
+	return c.takeFrom(c.withRoom[len(c.withRoom)-1])
+}
+
+// takeFrom returns a chunk of a listed page. The lock is held.
+func (c *class) takeFrom(p *page) (taken *chunk) {
 	if p.freed != 0 {
 		taken = p.chunkAt(int(p.freed))
 		p.freed = taken.next
@@ -108,12 +111,14 @@ func (c *class) take() *chunk {
 	return taken
 }
 
-func (c *class) addPage(p *page, index int) {
+// addPage returns the first chunk of the new page. It takes that at once, since only freeing a chunk gives a page back.
+func (c *class) addPage(p *page, index int) *chunk {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	*p = page{class: uint16(index)}
 	c.list(p)
 	c.pages.Add(1)
+	return c.takeFrom(p)
 }
 
 // free returns the chunk's page if that is now empty, and no longer c's.

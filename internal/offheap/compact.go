@@ -72,8 +72,9 @@ func (c *class) beginDraining() (p *page, carved int) {
 	if c.slack() < 1 || len(c.withRoom) == 0 {
 		return nil, 0
 	}
+	// The last page is the one being filled. One that could not be emptied is put there, and so is not tried again.
 	for range samples {
-		if other := c.withRoom[rand.IntN(len(c.withRoom))]; p == nil || other.live < p.live {
+		if other := c.withRoom[rand.IntN(max(len(c.withRoom)-1, 1))]; p == nil || other.live < p.live {
 			p = other
 		}
 	}

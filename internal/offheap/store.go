@@ -181,17 +181,15 @@ func (s *Store) allocFirst(size int) (*chunk, error) {
 func (s *Store) allocChunk(size int) (*chunk, error) {
 	index := classOf(size)
 	c := &s.classes[index]
-	for {
-		if taken := c.take(); taken != nil {
-			return taken, nil
-		}
-		s.Compact()
-		p, err := s.pages.take()
-		if err != nil {
-			return nil, err
-		}
-		c.addPage(p, index)
+	if taken := c.take(); taken != nil {
+		return taken, nil
 	}
+	s.Compact()
+	p, err := s.pages.take()
+	if err != nil {
+		return nil, err
+	}
+	return c.addPage(p, index), nil
 }
 
 // Fill copies a key and a value, of the lengths given to Alloc, into e. No lock may be held.
@@ -215,7 +213,7 @@ func (s *Store) Fill(e *entry.Entry, key, value []byte) {
 
 // Stamp gives e its serial number, which is not zero, as it is published. The shard's lock is held.
 func Stamp(e *entry.Entry, serial uint32) {
-	p, stamp := planOf(e), uint64(e.Hash())<<32|uint64(serial)
+	p, stamp := planOf(e), StampFor(e.Hash(), serial)
 	n, _ := p.pieces()
 	p.first(e).stamp.Store(stamp)
 	for i, list := 0, p.list(e, n); i < n; i++ {
@@ -223,10 +221,16 @@ func Stamp(e *entry.Entry, serial uint32) {
 	}
 }
 
-// Serial returns the number that tells e from the other entries that its shard has had. It stays the same when e is moved.
-func Serial(e *entry.Entry) uint32 {
-	return uint32(plan{prefix: e.Meta().Shape().PrefixBytes()}.first(e).stamp.Load())
+// StampFor returns the stamp of the entry with that hash and serial number.
+func StampFor(hash, serial uint32) uint64 { return uint64(hash)<<32 | uint64(serial) }
+
+// StampOf returns the number that tells e from all other entries. It stays the same when e is moved.
+func StampOf(e *entry.Entry) uint64 {
+	return plan{prefix: e.Meta().Shape().PrefixBytes()}.first(e).stamp.Load()
 }
+
+// Serial returns the number that tells e from the other entries that have had its hash.
+func Serial(e *entry.Entry) uint32 { return uint32(StampOf(e)) }
 
 // Key returns the memory of e's key, which is aligned to 8 bytes.
 func Key(e *entry.Entry) []byte {
