@@ -35,7 +35,7 @@ type Config[K comparable, V any] struct {
 	// Sizer gives the size of a local copy, for types that ember cannot measure. See [ember.WithSizer].
 	Sizer func(K, V) int64
 	// LocalOptions configure the ember cache of local copies: its budget, name, policy, statistics and so on. They do not
-	// affect the server or loaders. Options that name the value's type, such as a listener, are refused.
+	// affect the server or loaders. Options that name the value's type, such as a listener, are refused, as is WithOffHeap.
 	LocalOptions []ember.Option
 
 	// Codec encodes values. By default strings are stored as they are,

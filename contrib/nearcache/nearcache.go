@@ -11,6 +11,7 @@ package nearcache
 import (
 	"context"
 	"crypto/rand"
+	"errors"
 	"fmt"
 	"sync"
 	"time"
@@ -90,7 +91,7 @@ func New[K comparable, V any](client redis.UniversalClient, config Config[K, V])
 // newLocal makes the cache of local copies. No option of ember's can break a guarantee: a copy
 // is served by its own deadline and lease, and stored only after a check of its own.
 func newLocal[K comparable, V any](config Config[K, V]) (*ember.Cache[K, localCopy[V]], error) {
-	options := []ember.Option{ember.WithLogger(config.Logger)}
+	options := []ember.Option{ember.WithLogger(config.Logger), ember.WithCodec[localCopy[V]](noCodec[localCopy[V]]{})}
 	if config.MaxMemory > 0 {
 		options = append(options, ember.WithMaxMemory(config.MaxMemory))
 	}
@@ -106,6 +107,15 @@ func newLocal[K comparable, V any](config Config[K, V]) (*ember.Cache[K, localCo
 	local.Close()
 	return ember.New[K, localCopy[V]](append(options, ember.WithMaxMemory(defaultMaxMemory))...)
 }
+
+var errHeapOnly = errors.New("local copies must stay on the heap, where they can be revoked together; leave the option out")
+
+// noCodec makes ember refuse WithOffHeap, which would give each local copy a lease of its own that nothing revokes.
+type noCodec[T any] struct{}
+
+func (noCodec[T]) CheckType() error                      { return errHeapOnly }
+func (noCodec[T]) Append([]byte, T) ([]byte, error)      { return nil, errHeapOnly }
+func (noCodec[T]) Decode([]byte) (none T, problem error) { return none, errHeapOnly }
 
 // Ready waits until local copies of all keys can be served. If ctx ends first, the error also
 // says what stood in the way. A Cache that is not ready works, but sends reads to the server.

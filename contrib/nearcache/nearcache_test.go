@@ -39,6 +39,13 @@ func TestNewNamesWhatIsWrong(t *testing.T) {
 	}
 }
 
+func TestLocalCopiesCannotBeOffTheHeap(t *testing.T) {
+	t.Parallel()
+	config := textConfig{Namespace: "n", LocalOptions: []ember.Option{ember.WithOffHeap()}}
+	_, err := nearcache.New(redistest.Start(t).Client(t), config)
+	assert.Regexp(t, "Config.LocalOptions.*WithOffHeap.*must stay on the heap", err)
+}
+
 func TestCodecFailures(t *testing.T) {
 	t.Parallel()
 	ctx, client := t.Context(), redistest.Start(t).Client(t)
