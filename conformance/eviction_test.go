@@ -68,123 +68,127 @@ func losers(keys map[string]int, groups ...string) (lost []string) {
 
 func TestPoliciesChooseTheSameVictims(t *testing.T) {
 	t.Parallel()
-	type expectation struct {
-		evictions int64 // enough to reach into every group that should lose
-		lost      []string
-	}
-	groups := []string{"lasting", "unused", "read", "refused", "rewritten", "retimed", "soonest"}
-	expectations := map[ember.Policy]expectation{
-		ember.AllKeysLRU:     {130, []string{"lasting", "unused"}},
-		ember.AllKeysLFU:     {130, []string{"lasting", "unused"}},
-		ember.AllKeysLRM:     {330, []string{"lasting", "unused", "read", "refused"}},
-		ember.AllKeysRandom:  {200, groups},
-		ember.VolatileLRU:    {50, []string{"unused"}},
-		ember.VolatileLFU:    {50, []string{"unused"}},
-		ember.VolatileLRM:    {230, []string{"unused", "read", "refused"}},
-		ember.VolatileRandom: {200, groups[1:]},
-		ember.VolatileTTL:    {50, []string{"soonest"}},
-		ember.NoEviction:     {50, nil},
-	}
-	pairs := map[ember.Policy]*pair{}
-	for policy := range expectations {
-		p := newPair(t, ember.WithSeed(1), ember.WithMaxMemory(1<<30))
-		if !p.setPolicy(t, policy) {
-			continue
+	onAndOffTheHeap(t, func(t *testing.T, where storage) {
+		type expectation struct {
+			evictions int64 // enough to reach into every group that should lose
+			lost      []string
 		}
-		pairs[policy] = p
-		p.configure(t, "maxmemory-samples", 64, ember.WithSamples(64))
-		p.configure(t, "lfu-decay-time", 0, ember.WithLFUDecayTime(0))
-		for _, group := range groups {
-			if group == "lasting" {
-				p.fill(t, group, expiry{})
-			} else {
-				p.fill(t, group, px(2*time.Hour))
+		groups := []string{"lasting", "unused", "read", "refused", "rewritten", "retimed", "soonest"}
+		expectations := map[ember.Policy]expectation{
+			ember.AllKeysLRU:     {130, []string{"lasting", "unused"}},
+			ember.AllKeysLFU:     {130, []string{"lasting", "unused"}},
+			ember.AllKeysLRM:     {330, []string{"lasting", "unused", "read", "refused"}},
+			ember.AllKeysRandom:  {200, groups},
+			ember.VolatileLRU:    {50, []string{"unused"}},
+			ember.VolatileLFU:    {50, []string{"unused"}},
+			ember.VolatileLRM:    {230, []string{"unused", "read", "refused"}},
+			ember.VolatileRandom: {200, groups[1:]},
+			ember.VolatileTTL:    {50, []string{"soonest"}},
+			ember.NoEviction:     {50, nil},
+		}
+		pairs := map[ember.Policy]*pair{}
+		for policy := range expectations {
+			p := newPair(t, where, ember.WithSeed(1), ember.WithMaxMemory(1<<30))
+			if !p.setPolicy(t, policy) {
+				continue
+			}
+			pairs[policy] = p
+			p.configure(t, "maxmemory-samples", 64, ember.WithSamples(64))
+			p.configure(t, "lfu-decay-time", 0, ember.WithLFUDecayTime(0))
+			for _, group := range groups {
+				if group == "lasting" {
+					p.fill(t, group, expiry{})
+				} else {
+					p.fill(t, group, px(2*time.Hour))
+				}
 			}
 		}
-	}
-	time.Sleep(2500 * time.Millisecond) // once for all: Redis's LRU clock counts whole seconds
+		time.Sleep(2500 * time.Millisecond) // once for all: Redis's LRU clock counts whole seconds
 
-	for _, policy := range slices.Sorted(maps.Keys(expectations)) {
-		t.Run(policy.String(), func(t *testing.T) {
-			p, want := pairs[policy], expectations[policy]
-			if p == nil {
-				t.Skip("this server lacks the policy")
-			}
-			p.fill(t, "rewritten", keepTTL)
-			for i := range groupSize {
-				p.same(t, touch(keyName("read", i)))
-				p.same(t, setNX(keyName("refused", i), 1, expiry{}))
-				p.same(t, pexpire(keyName("refused", i), time.Hour, ember.NX))
-				p.same(t, pexpire(keyName("retimed", i), 3*time.Hour, 0))
-				p.same(t, pexpire(keyName("soonest", i), time.Hour, 0))
-			}
-			p.lowerLimit(t, want.evictions)
-			p.redis.do(t, "CONFIG", "SET", "maxmemory", 0) // or a buffer that grows would evict one more
+		for _, policy := range slices.Sorted(maps.Keys(expectations)) {
+			t.Run(policy.String(), func(t *testing.T) {
+				p, want := pairs[policy], expectations[policy]
+				if p == nil {
+					t.Skip("this server lacks the policy")
+				}
+				p.fill(t, "rewritten", keepTTL)
+				for i := range groupSize {
+					p.same(t, touch(keyName("read", i)))
+					p.same(t, setNX(keyName("refused", i), 1, expiry{}))
+					p.same(t, pexpire(keyName("refused", i), time.Hour, ember.NX))
+					p.same(t, pexpire(keyName("retimed", i), 3*time.Hour, 0))
+					p.same(t, pexpire(keyName("soonest", i), time.Hour, 0))
+				}
+				p.lowerLimit(t, want.evictions)
+				p.redis.do(t, "CONFIG", "SET", "maxmemory", 0) // or a buffer that grows would evict one more
 
-			inRedis, inEmber := p.redis.scan(t, 100), scanCache(p.cache, 100)
-			assert.Equal(t, want.lost, losers(inRedis, groups...), "Redis")
-			assert.Equal(t, want.lost, losers(inEmber, groups...), "ember")
-			assert.EqualValues(t, len(groups)*groupSize-len(inRedis), p.redis.info(t, "Stats", "evicted_keys"))
-			assert.EqualValues(t, len(groups)*groupSize-len(inEmber), p.cache.Stats().Evicted)
-			assert.InDelta(t, len(inRedis), len(inEmber), float64(want.evictions)/5)
-		})
-	}
+				inRedis, inEmber := p.redis.scan(t, 100), scanCache(p.cache, 100)
+				assert.Equal(t, want.lost, losers(inRedis, groups...), "Redis")
+				assert.Equal(t, want.lost, losers(inEmber, groups...), "ember")
+				assert.EqualValues(t, len(groups)*groupSize-len(inRedis), p.redis.info(t, "Stats", "evicted_keys"))
+				assert.EqualValues(t, len(groups)*groupSize-len(inEmber), p.cache.Stats().Evicted)
+				assert.InDelta(t, len(inRedis), len(inEmber), float64(want.evictions)/5)
+			})
+		}
+	})
 }
 
 func TestOutOfMemory(t *testing.T) {
 	t.Parallel()
-	for policy := ember.AllKeysLRU; policy <= ember.NoEviction; policy++ {
-		t.Run(policy.String(), func(t *testing.T) {
-			p := newPair(t, ember.WithMaxMemory(1<<30))
-			if !p.setPolicy(t, policy) {
-				t.Skip("this server lacks the policy")
-			}
-			p.fill(t, "lasting", expiry{})
-			p.fill(t, "timed", px(time.Hour))
-			p.same(t, set("counter", 1, expiry{}))
-			p.lowerLimit(t, groupSize*3/2)
-
-			answer := p.same(t, setBig("new", expiry{}))
-			if strings.HasPrefix(policy.String(), "allkeys") {
-				assert.Equal(t, "OK", answer)
-				return
-			}
-			assert.Equal(t, ember.ErrOutOfMemory, answer)
-			p.history = nil
-			for range 10 * groupSize {
-				// Redis 8 gives up when its samples of a sparse table are empty, and goes on with the next command.
-				if policy == ember.NoEviction || p.redis.keyspace(t, "expires") == 0 {
-					break
+	onAndOffTheHeap(t, func(t *testing.T, where storage) {
+		for policy := ember.AllKeysLRU; policy <= ember.NoEviction; policy++ {
+			t.Run(policy.String(), func(t *testing.T) {
+				p := newPair(t, where, ember.WithMaxMemory(1<<30))
+				if !p.setPolicy(t, policy) {
+					t.Skip("this server lacks the policy")
 				}
-				time.Sleep(time.Millisecond)
-			}
-			p.sameKeys(t, 100)
-			assert.EqualValues(t, p.redis.info(t, "Stats", "evicted_keys"), p.cache.Stats().Evicted)
-			for _, cmd := range []command{set("new", 1, px(time.Hour)), setNX("new", 1, expiry{}), incrBy("new", 1)} {
-				assert.Equal(t, ember.ErrOutOfMemory, p.same(t, cmd))
-			}
-			for _, cmd := range []command{
-				get("counter"), exists("new"), persist("timed:0"), del("lasting:0"), unlink("lasting:1"),
-				pexpire("lasting:2", time.Hour, 0), getDel("counter"),
-			} {
-				p.same(t, cmd)
-			}
+				p.fill(t, "lasting", expiry{})
+				p.fill(t, "timed", px(time.Hour))
+				p.same(t, set("counter", 1, expiry{}))
+				p.lowerLimit(t, groupSize*3/2)
 
-			// A listed difference: ember accepts a write that needs no more room.
-			fromRedis, fromEmber := p.both(t, set("lasting:3", 1, expiry{}))
-			assert.Equal(t, ember.ErrOutOfMemory, fromRedis)
-			assert.Equal(t, "OK", fromEmber)
+				answer := p.same(t, setBig("new", expiry{}))
+				if strings.HasPrefix(policy.String(), "allkeys") {
+					assert.Equal(t, "OK", answer)
+					return
+				}
+				assert.Equal(t, ember.ErrOutOfMemory, answer)
+				p.history = nil
+				for range 10 * groupSize {
+					// Redis 8 gives up when its samples of a sparse table are empty, and goes on with the next command.
+					if policy == ember.NoEviction || p.redis.keyspace(t, "expires") == 0 {
+						break
+					}
+					time.Sleep(time.Millisecond)
+				}
+				p.sameKeys(t, 100)
+				assert.EqualValues(t, p.redis.info(t, "Stats", "evicted_keys"), p.cache.Stats().Evicted)
+				for _, cmd := range []command{set("new", 1, px(time.Hour)), setNX("new", 1, expiry{}), incrBy("new", 1)} {
+					assert.Equal(t, ember.ErrOutOfMemory, p.same(t, cmd))
+				}
+				for _, cmd := range []command{
+					get("counter"), exists("new"), persist("timed:0"), del("lasting:0"), unlink("lasting:1"),
+					pexpire("lasting:2", time.Hour, 0), getDel("counter"),
+				} {
+					p.same(t, cmd)
+				}
 
-			p.same(t, flushSync)
-			p.redis.do(t, "CONFIG", "SET", "maxmemory", p.redis.info(t, "Memory", "maxmemory")+1<<18) // its buffers have grown
-			assert.Equal(t, "OK", p.same(t, set("new", 1, expiry{})))
-		})
-	}
+				// A listed difference: ember accepts a write that needs no more room.
+				fromRedis, fromEmber := p.both(t, set("lasting:3", 1, expiry{}))
+				assert.Equal(t, ember.ErrOutOfMemory, fromRedis)
+				assert.Equal(t, "OK", fromEmber)
+
+				p.same(t, flushSync)
+				p.redis.do(t, "CONFIG", "SET", "maxmemory", p.redis.info(t, "Memory", "maxmemory")+1<<18) // its buffers have grown
+				assert.Equal(t, "OK", p.same(t, set("new", 1, expiry{})))
+			})
+		}
+	})
 }
 
 func TestSettingsAcceptTheSameRange(t *testing.T) {
 	t.Parallel()
-	p := newPair(t)
+	p := newPair(t, onHeap)
 	for setting, option := range map[string]func(int) ember.Option{
 		"maxmemory-samples":           ember.WithSamples,
 		"maxmemory-eviction-tenacity": ember.WithEvictionTenacity,

@@ -31,8 +31,29 @@ func (h transcript) String() string {
 	return text.String()
 }
 
-func newPair(t *testing.T, opts ...ember.Option) *pair {
+// A storage says where a cache keeps its entries.
+type storage string
+
+const (
+	onHeap  storage = "heap"
+	offHeap storage = "offheap"
+)
+
+func onAndOffTheHeap(t *testing.T, test func(*testing.T, storage)) {
 	t.Helper()
+	for _, where := range []storage{onHeap, offHeap} {
+		t.Run(string(where), func(t *testing.T) {
+			t.Parallel()
+			test(t, where)
+		})
+	}
+}
+
+func newPair(t *testing.T, where storage, opts ...ember.Option) *pair {
+	t.Helper()
+	if where == offHeap {
+		opts = append(opts, ember.WithOffHeap())
+	}
 	p := &pair{redis: startServer(t)}
 	var err error
 	p.cache, err = ember.New[string, int64](append(opts, ember.WithStats())...)

@@ -22,43 +22,46 @@ var (
 const shortTTL = 40 * time.Millisecond
 
 func TestRandomSequences(t *testing.T) {
-	setups := []struct {
-		policy ember.Policy
-		keys   int
-	}{
-		{ember.NoEviction, 8},
-		{ember.AllKeysLRU, 400},
-		{ember.AllKeysLFU, 12},
-		{ember.VolatileLFU, 60},
-		{ember.Adaptive, 30},
-	}
-	for _, setup := range setups {
-		for seed := range *seeds {
-			t.Run(fmt.Sprintf("%v/seed=%d", setup.policy, seed), func(t *testing.T) {
-				t.Parallel()
-				s := sequence{
-					pair: newPair(t, ember.WithSeed(seed)), t: t, keys: setup.keys, start: time.Now(),
-					random: rand.New(rand.NewPCG(seed, uint64(setup.policy))),
-					lfu:    setup.policy == ember.AllKeysLFU || setup.policy == ember.VolatileLFU,
-				}
-				if setup.policy != ember.Adaptive {
-					s.setPolicy(t, setup.policy)
-				}
-				// Never reached. Without a limit, Redis shares small integers and their counters between keys.
-				s.configure(t, "maxmemory", 1<<30, ember.WithMaxMemory(1<<30))
-				s.configure(t, "lfu-log-factor", 0, ember.WithLFULogFactor(0))
-				s.configure(t, "lfu-decay-time", 0, ember.WithLFUDecayTime(0))
-				for range *steps {
-					s.step()
-				}
-				for i := range s.keys {
-					s.compareKey(keyName("key", i))
-				}
-				s.compareCounters()
-				t.Logf("%d commands, %d keys expired", len(s.history), s.cache.Stats().Expired)
-			})
+	t.Parallel()
+	onAndOffTheHeap(t, func(t *testing.T, where storage) {
+		setups := []struct {
+			policy ember.Policy
+			keys   int
+		}{
+			{ember.NoEviction, 8},
+			{ember.AllKeysLRU, 400},
+			{ember.AllKeysLFU, 12},
+			{ember.VolatileLFU, 60},
+			{ember.Adaptive, 30},
 		}
-	}
+		for _, setup := range setups {
+			for seed := range *seeds {
+				t.Run(fmt.Sprintf("%v/seed=%d", setup.policy, seed), func(t *testing.T) {
+					t.Parallel()
+					s := sequence{
+						pair: newPair(t, where, ember.WithSeed(seed)), t: t, keys: setup.keys, start: time.Now(),
+						random: rand.New(rand.NewPCG(seed, uint64(setup.policy))),
+						lfu:    setup.policy == ember.AllKeysLFU || setup.policy == ember.VolatileLFU,
+					}
+					if setup.policy != ember.Adaptive {
+						s.setPolicy(t, setup.policy)
+					}
+					// Never reached. Without a limit, Redis shares small integers and their counters between keys.
+					s.configure(t, "maxmemory", 1<<30, ember.WithMaxMemory(1<<30))
+					s.configure(t, "lfu-log-factor", 0, ember.WithLFULogFactor(0))
+					s.configure(t, "lfu-decay-time", 0, ember.WithLFUDecayTime(0))
+					for range *steps {
+						s.step()
+					}
+					for i := range s.keys {
+						s.compareKey(keyName("key", i))
+					}
+					s.compareCounters()
+					t.Logf("%d commands, %d keys expired", len(s.history), s.cache.Stats().Expired)
+				})
+			}
+		}
+	})
 }
 
 // A sequence sends random commands to a pair, on the real clock.
@@ -73,6 +76,9 @@ type sequence struct {
 	ttls map[time.Duration]bool // used so far
 	// pastDeadlines is the part of expired_keys that came from deadlines set in the past.
 	pastDeadlines int64
+
+	// Redis counts PTTL, PEXPIRETIME and OBJECT as lookups, and ember does not count Inspect.
+	inspectedHits, inspectedMisses int64
 }
 
 func pick[T any](random *rand.Rand, choices ...T) T { return choices[random.IntN(len(choices))] }
@@ -142,6 +148,7 @@ func (s *sequence) expiry() expiry {
 func (s *sequence) compareKey(key string) {
 	for _, cmd := range []command{pttl(key), pexpireTime(key)} {
 		want, got := s.both(s.t, cmd)
+		s.countInspection(want != int64(-2))
 		tolerance := patience.Milliseconds()
 		if want.(int64) < 0 {
 			tolerance = 0
@@ -149,9 +156,17 @@ func (s *sequence) compareKey(key string) {
 		require.InDelta(s.t, want, got, float64(tolerance), "%v", s.history)
 	}
 	if s.lfu {
-		s.same(s.t, objectFreq(key))
+		s.countInspection(s.same(s.t, objectFreq(key)) != nil)
 	}
 	s.same(s.t, get(key))
+}
+
+func (s *sequence) countInspection(found bool) {
+	if found {
+		s.inspectedHits++
+	} else {
+		s.inspectedMisses++
+	}
 }
 
 func (s *sequence) compareCounters() {
@@ -162,7 +177,8 @@ func (s *sequence) compareCounters() {
 	stats := s.cache.Stats()
 	require.Equal(s.t, counters{
 		s.redis.keyspace(s.t, "keys"), s.redis.keyspace(s.t, "expires"),
-		info("keyspace_hits"), info("keyspace_misses"), info("expired_keys") - s.pastDeadlines, info("evicted_keys"),
+		info("keyspace_hits") - s.inspectedHits, info("keyspace_misses") - s.inspectedMisses,
+		info("expired_keys") - s.pastDeadlines, info("evicted_keys"),
 	}, counters{
 		int64(stats.Entries), int64(stats.EntriesWithTTL),
 		int64(stats.Hits), int64(stats.Misses), int64(stats.Expired), int64(stats.Evicted),
