@@ -10,6 +10,7 @@ import (
 	"math/rand/v2"
 	"os"
 	"runtime"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -44,6 +45,7 @@ type scenario struct {
 	realClock   bool
 	passive     bool
 	manyShards  bool
+	offHeap     bool
 	maxEntries  int
 	maxMemory   int64
 }
@@ -72,7 +74,12 @@ func (s scenario) tick() time.Duration {
 }
 
 func TestLinearizable(t *testing.T) {
+	all := slices.Clone(scenarios)
 	for _, s := range scenarios {
+		s.name, s.offHeap = "offheap-"+s.name, true
+		all = append(all, s)
+	}
+	for _, s := range all {
 		t.Run(s.name, func(t *testing.T) {
 			var total activity
 			for seed := range uint64(*rounds) {
@@ -115,6 +122,9 @@ func newRound(t *testing.T, s scenario, seed uint64, total *activity) *round {
 	opts := []ember.Option{
 		ember.WithPolicy(ember.Policy(seed) % ember.VolatileLRU), ember.WithHz(500), ember.WithMaxEntrySize(maxEntrySize),
 		ember.WithPassiveExpiry(s.passive), ember.WithNegativeTTL(time.Duration(r.spec.negativeTTL)),
+	}
+	if s.offHeap {
+		opts = append(opts, ember.WithOffHeap())
 	}
 	if !s.manyShards {
 		opts = append(opts, ember.WithMaxMemory(1)) // makes one shard, so that every resize moves watched keys
@@ -195,6 +205,7 @@ func (r *round) run(t *testing.T) {
 		require.EqualValues(t, owned, r.heard.Load(), "reports")
 		require.Len(t, r.spec.reports, owned, "values reported")
 	}
+	require.Eventually(t, func() bool { return r.cache.Stats().MappedBytes == 0 }, 10*time.Second, time.Millisecond, "memory off the heap has leaked")
 }
 
 // tide adds keys that nobody watches, and removes them again.

@@ -96,10 +96,26 @@ var bugs = []bug{
 		"a refused write leaves the old value", "plain", "store.go",
 		"!w.evictsIfRefused", "BUG || !w.evictsIfRefused",
 	},
+	{
+		"Take frees a chunk before it has copied the value", "offheap-plain", "offheap.go",
+		"copied, data := c.copyStored(e, nil), offheap.AppendValue(nil, e)\n\tc.freeStored(e)",
+		"copied := c.copyStored(e, nil); if BUG { c.freeStored(e) }; data := offheap.AppendValue(nil, e)\n\tif !BUG { c.freeStored(e) }",
+	},
+	{
+		"a chunk can be freed while a reader copies it", "offheap-plain", "offheap.go",
+		"if offheap.Pin(e) {", "if BUG { s.mu.Unlock() } else if offheap.Pin(e) {",
+	},
+	{
+		"compaction moves an entry and does not publish it", "offheap-plain", "offheap.go",
+		"at.Move(relocate(e))", "if moved := relocate(e); !BUG { at.Move(moved) }",
+	},
 }
 
 // yielding lists the directories of the packages that get yields and bugs.
-var yielding = []string{".", "internal/entry", "internal/table"}
+var yielding = []string{".", "internal/entry", "internal/table", "internal/offheap"}
+
+// In the same build pages off the heap are tiny, so that a few dozen keys keep compaction busy.
+const pagesFile, realPages, tinyPages = "internal/offheap/pages.go", "pageBytes = 32 << 10", "pageBytes = 1 << 10"
 
 const (
 	bugVariable = "EMBER_SEEDED_BUG"
@@ -188,6 +204,10 @@ func changedSources(t *testing.T) map[string]string {
 				if b.file == file {
 					source = strings.Replace(source, b.right, strings.ReplaceAll(b.wrong, "BUG", fmt.Sprintf("(seededBug == %q)", b.name)), 1)
 				}
+			}
+			if file == pagesFile {
+				require.Contains(t, source, realPages)
+				source = strings.Replace(source, realPages, tinyPages, 1)
 			}
 			sources[file] = withYields(t, source)
 		}

@@ -1,13 +1,16 @@
 package main
 
 // Each item carries its own state, so that following millions of them takes no memory of its own.
+// Off the heap the cache gives out copies, so there the ledger keeps the states, by a number in the payload.
 
 import (
+	"bytes"
 	"encoding/binary"
 	"errors"
 	"fmt"
 	"math/rand/v2"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -35,9 +38,19 @@ type item struct {
 // itemBytes is the allocation of an item on 64-bit platforms.
 const itemBytes = 48
 
-func newItem(key string, size int) *item {
+const numberBytes = 8
+
+// newItem returns an item whose payload repeats its number.
+func newItem(key string, size int, number uint64) *item {
+	payload := bytes.Repeat(binary.BigEndian.AppendUint64(nil, number), size/numberBytes+1)[:size]
 	// Appending rounds the capacity up to what the allocator hands out.
-	return &item{key: key, payload: append([]byte(nil), make([]byte, size)...)}
+	return &item{key: key, payload: append([]byte(nil), payload...)}
+}
+
+func (it *item) number() uint64 { return binary.BigEndian.Uint64(it.payload) }
+
+func (it *item) intact() bool {
+	return bytes.Equal(it.payload[numberBytes:], it.payload[:len(it.payload)-numberBytes])
 }
 
 func (it *item) CacheSize() int64 {
@@ -70,7 +83,21 @@ func (itemCodec) Decode(data []byte) (*item, error) {
 	if rand.IntN(20_000) == 0 {
 		panic(errDeliberate)
 	}
-	return newItem(string(data[2:]), int(binary.BigEndian.Uint16(data))), nil
+	return newItem(string(data[2:]), int(binary.BigEndian.Uint16(data)), 0), nil
+}
+
+// exactCodec keeps the payload too. It never panics, since off the heap every read and report goes through it.
+type exactCodec struct{}
+
+func (exactCodec) Append(dst []byte, it *item) ([]byte, error) {
+	dst, err := itemCodec{}.Append(dst, it)
+	return append(dst, it.payload...), err
+}
+
+func (exactCodec) Decode(data []byte) (*item, error) {
+	dawdle(5000)
+	keyEnd := len(data) - int(binary.BigEndian.Uint16(data))
+	return &item{key: string(data[2:keyEnd]), payload: data[keyEnd:]}, nil
 }
 
 // A ledger follows who owns each item, and keeps the first failure.
@@ -79,6 +106,30 @@ type ledger struct {
 	causes        [ember.Rejected + 1]atomic.Int64
 	closing       atomic.Bool
 	first         atomic.Pointer[error]
+	issued        atomic.Uint64
+	states        *sync.Map // off the heap: the *atomic.Int32 of each item that is owed, by its number
+}
+
+// stateOf returns the state that an item shares with its copies.
+func (l *ledger) stateOf(it *item) *atomic.Int32 {
+	if l.states == nil {
+		return &it.state
+	}
+	if state, ok := l.states.Load(it.number()); ok {
+		return state.(*atomic.Int32)
+	}
+	settled := new(atomic.Int32)
+	settled.Store(returned)
+	return settled
+}
+
+// bytes returns about how much heap the states take.
+func (l *ledger) bytes() int64 {
+	const perState = 160
+	if l.states == nil {
+		return 0
+	}
+	return perState * l.owed.Load()
 }
 
 func (l *ledger) fail(format string, args ...any) { l.check(fmt.Errorf(format, args...)) }
@@ -104,8 +155,11 @@ func (l *ledger) failure() error {
 
 // issue returns an item for the cache.
 func (l *ledger) issue(key string) *item {
-	it := newItem(key, 16+rand.IntN(1<<rand.IntN(13)))
-	it.state.Store(owed)
+	it := newItem(key, 16+rand.IntN(1<<rand.IntN(13)), l.issued.Add(1))
+	if l.states != nil {
+		l.states.Store(it.number(), new(atomic.Int32))
+	}
+	l.stateOf(it).Store(owed)
 	l.owed.Add(1)
 	return it
 }
@@ -115,7 +169,10 @@ func (l *ledger) see(key string, it *item) {
 	if it.key != key {
 		l.fail("key %s gave the value of key %s", key, it.key)
 	}
-	if it.state.CompareAndSwap(decoded, owed) {
+	if !it.intact() {
+		l.fail("a value of key %s is damaged", key)
+	}
+	if l.stateOf(it).CompareAndSwap(decoded, owed) {
 		l.owed.Add(1)
 		l.adopted.Add(1)
 	}
@@ -124,8 +181,11 @@ func (l *ledger) see(key string, it *item) {
 // settle records that an item has left the cache, which it may do only once.
 func (l *ledger) settle(key string, it *item, state int32) {
 	l.see(key, it)
-	if was := it.state.Swap(state); was != owed {
+	if was := l.stateOf(it).Swap(state); was != owed {
 		l.fail("a value of key %s left twice: its state was %d and is %d", key, was, state)
+	}
+	if l.states != nil {
+		l.states.Delete(it.number())
 	}
 	l.owed.Add(-1)
 }

@@ -18,6 +18,7 @@ func main() {
 	flag.DurationVar(&s.phase, "phase", 250*time.Millisecond, "how long workers run between checks of heap and goroutines")
 	flag.UintVar(&s.workers, "workers", 8, "goroutines that call the cache")
 	flag.Uint64Var(&s.seed, "seed", 1, "seed of the calls and configurations")
+	flag.BoolVar(&s.offHeap, "offheap", false, "keep the entries off the heap")
 	flag.Parse()
 	if err := run(s); err != nil {
 		fmt.Fprintln(os.Stderr, "soak:", err)

@@ -36,11 +36,12 @@ type budgetSoak struct {
 	members [sharers]atomic.Pointer[sharer]
 	running sync.RWMutex // workers hold it to read, and a check to write
 	ceiling int64
+	storage []ember.Option // of every second member
 	joins   atomic.Int64
 }
 
 func soakBudget(set settings) error {
-	s := &budgetSoak{ceiling: 4 << 20}
+	s := &budgetSoak{ceiling: 4 << 20, storage: set.storage()}
 	var err error
 	if s.budget, err = ember.NewBudget(s.ceiling); err != nil {
 		return err
@@ -81,9 +82,15 @@ func soakBudget(set settings) error {
 // replace puts a new cache in a member's place, and closes the old one.
 func (s *budgetSoak) replace(i int, random *rand.Rand) {
 	policy := oneOf(random, ember.Adaptive, ember.Adaptive, ember.AdaptiveCost, ember.AllKeysLRU, ember.AllKeysLFU, ember.VolatileLRU, ember.NoEviction)
-	c, err := ember.New[int, int64](ember.WithBudget(s.budget), ember.WithPolicy(policy),
+	opts := []ember.Option{
+		ember.WithBudget(s.budget), ember.WithPolicy(policy),
 		ember.WithSizer(func(_ int, size int64) int64 { return size }), ember.WithOnRemove(func(int, int64, ember.Cause) {}),
-		ember.WithMinMemory(oneOf[int64](random, 0, largestFloor)))
+		ember.WithMinMemory(oneOf[int64](random, 0, largestFloor)),
+	}
+	if i%2 == 1 {
+		opts = append(opts, s.storage...)
+	}
+	c, err := ember.New[int, int64](opts...)
 	if err != nil {
 		s.check(err)
 		return

@@ -31,6 +31,9 @@ const (
 	// The heap may pass what the cache accounts for by heapSlack and a tenth.
 	heapSlack = 512 << 10
 
+	// Mapped memory may pass it by partly used pages and spare ones.
+	mappedSlack = 4 << 20
+
 	progressLines = 10
 )
 
@@ -38,6 +41,7 @@ type settings struct {
 	duration, phase time.Duration
 	workers         uint
 	seed            uint64
+	offHeap         bool
 	progress        io.Writer
 }
 
@@ -67,10 +71,11 @@ func run(given settings) error {
 	s := &soak{settings: given, random: rand.New(rand.NewPCG(given.seed, 0))}
 	s.idleGoroutines = runtime.NumGoroutine()
 	var cacheErr, countersErr error
-	s.cache, cacheErr = ember.New[string, *item](
-		ember.WithOnRemove(s.listen), ember.WithCodec[*item](itemCodec{}), ember.WithStats(),
-		ember.WithLoadTimeout(20*time.Millisecond), ember.WithLogger(slog.New(slog.DiscardHandler)))
-	s.counters, countersErr = ember.New[int, int64]()
+	if s.offHeap {
+		s.states = new(sync.Map)
+	}
+	s.cache, cacheErr = s.newItemCache(ember.WithOnRemove(s.listen), ember.WithStats(), ember.WithLoadTimeout(20*time.Millisecond))
+	s.counters, countersErr = ember.New[int, int64](s.storage()...)
 	if err := errors.Join(cacheErr, countersErr); err != nil {
 		return err
 	}
@@ -92,6 +97,23 @@ func run(given settings) error {
 		return err
 	}
 	return soakBudget(given)
+}
+
+// storage returns the options that say where entries are kept.
+func (s settings) storage() []ember.Option {
+	if s.offHeap {
+		return []ember.Option{ember.WithOffHeap()}
+	}
+	return nil
+}
+
+func (s *soak) newItemCache(opts ...ember.Option) (*ember.Cache[string, *item], error) {
+	var codec ember.Codec[*item] = itemCodec{}
+	if s.offHeap {
+		codec = exactCodec{}
+	}
+	opts = append(opts, ember.WithCodec(codec), ember.WithLogger(slog.New(slog.DiscardHandler)))
+	return ember.New[string, *item](append(opts, s.storage()...)...)
 }
 
 func (s *soak) runPhase(phase uint64) error {
@@ -124,6 +146,13 @@ func (s *soak) runPhase(phase uint64) error {
 		if err := await("a lowered limit to be reached", withinLimits); err != nil {
 			return err
 		}
+	}
+	compact := func() bool {
+		stats := s.cache.Stats()
+		return stats.MappedBytes <= stats.UsedBytes+mappedSlack
+	}
+	if err := await("mapped memory to go back", compact); err != nil {
+		return err
 	}
 	if s.limits.bytes > 0 {
 		s.checkHeap()
@@ -199,7 +228,8 @@ func liveHeap() int64 {
 // measureHeap reads the usage first, since it may fall as keys expire.
 func (s *soak) measureHeap() (used, heap int64) {
 	used = s.cache.Stats().UsedBytes
-	return used, liveHeap() - s.idleHeap
+	ledgerBytes := s.bytes()
+	return used, liveHeap() - s.idleHeap - ledgerBytes
 }
 
 func (s *soak) checkHeap() {
@@ -225,7 +255,7 @@ func (s *soak) finish() error {
 		s.fail("%d values were never reported", owed)
 	}
 	stats := s.cache.Stats()
-	if stats.Entries != 0 || stats.UsedBytes != 0 || stats.LazyFreePending != 0 || stats.LeasedPending != 0 {
+	if stats.Entries != 0 || stats.UsedBytes != 0 || stats.MappedBytes != 0 || stats.LazyFreePending != 0 || stats.LeasedPending != 0 {
 		s.fail("the closed cache is not empty: %+v", stats)
 	}
 	if sum, _ := s.counters.Get(0); sum != s.increments.Load() {

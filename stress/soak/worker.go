@@ -24,8 +24,13 @@ const (
 type worker struct {
 	*soak
 	random *rand.Rand
-	leases []ember.Lease[*item]
+	leases []heldLease
 	cursor uint64
+}
+
+type heldLease struct {
+	ember.Lease[*item]
+	state *atomic.Int32
 }
 
 func (w *worker) run(stop *atomic.Bool) {
@@ -111,14 +116,14 @@ func (w *worker) read(key string) {
 
 func (w *worker) hold(key string, lease ember.Lease[*item]) {
 	w.see(key, lease.Value())
-	if w.leases = append(w.leases, lease); len(w.leases) > maxLeases {
+	if w.leases = append(w.leases, heldLease{lease, w.stateOf(lease.Value())}); len(w.leases) > maxLeases {
 		w.release()
 	}
 }
 
 func (w *worker) release() {
 	lease := w.leases[0]
-	if w.leases = w.leases[1:]; lease.Value().state.Load() == reported {
+	if w.leases = w.leases[1:]; lease.state.Load() == reported {
 		w.fail("a value of key %s was reported while it was leased", lease.Value().key)
 	}
 	lease.Release()
@@ -275,7 +280,26 @@ func (w *worker) saveAndRestore() {
 	if w.random.IntN(2) == 0 {
 		w.cache.ClearAsync()
 	}
+	if w.offHeap {
+		w.restoreApart(&snapshot)
+		return
+	}
 	w.check(w.cache.Restore(&snapshot), ember.ErrOutOfMemory)
+}
+
+// restoreApart restores into another cache, since the ledger could not tell a restored item from a copy of the saved one.
+func (w *worker) restoreApart(snapshot *bytes.Buffer) {
+	other, err := w.newItemCache()
+	if err != nil {
+		w.check(err)
+		return
+	}
+	defer other.Close()
+	w.check(other.Restore(snapshot))
+	for key, it := range other.All() {
+		w.see(key, it)
+		w.adopted.Add(1)
+	}
 }
 
 func (w *worker) walk() {
