@@ -125,7 +125,7 @@ func (c *core) resetEvictor(v *evictor, cfg *config) {
 // shareEvictor lets writers that wait for v have it for a moment, so that they do not wait for all of a large write's evictions.
 func (c *core) shareEvictor(v *evictor, cfg *config) {
 	v.mu.Unlock()
-	v.mu.Lock() //nolint:gocritic,staticcheck // a waiter of over a millisecond is handed the lock in between
+	v.mu.Lock() //nolint:staticcheck // a waiter of over a millisecond is handed the lock in between
 	if v.cfg != cfg {
 		c.resetEvictor(v, cfg)
 	}
@@ -196,7 +196,7 @@ func (c *core) moveAtRandom(v *evictor) {
 	v.shard, v.cursor, v.owed = int(c.dict.shardOf(hash).index), 0, 0
 	v.pool.Clear()
 	if t := c.dict.tableFor(hash); t != nil {
-		v.cursor = t.Home(hash)
+		v.cursor = t.CursorAt(hash)
 	}
 }
 

@@ -3,11 +3,15 @@ package ember
 import (
 	"fmt"
 	"math"
+	"math/bits"
 	"math/rand/v2"
+	"runtime"
 	"slices"
+	"sync"
 	"testing"
 	"testing/synctest"
 	"time"
+	"unsafe"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -355,4 +359,51 @@ func TestSetIntoAnEmptyShardIsAdmittedOnce(t *testing.T) {
 	before := c.core.recency.Now()
 	require.NoError(t, c.Set(1, 1))
 	require.Equal(t, before+1, c.core.recency.Now())
+}
+
+// With one evictor, a small write could otherwise end only after all the evictions of the large one.
+func TestSmallWriteGetsATurnDuringALargeWritesEvictions(t *testing.T) {
+	const limit, keys = 4 << 20, 80_000
+	for range 20 { // this goroutine may get no processor in time
+		c := openInts(t, WithMaxMemory(limit), WithPolicy(AllKeysLRU))
+		c.core.evictors.inUse.Store(1)
+		setSpan(t, c, 0, keys)
+		var large sync.WaitGroup
+		large.Go(func() { assert.NoError(t, c.Set(-1, 0, Size(limit*9/10))) })
+		for c.Stats().Evicted == 0 {
+			runtime.Gosched()
+		}
+		setSpan(t, c, -2, -1)
+		meanwhile := c.Stats().Evicted
+		large.Wait()
+		if meanwhile < c.Stats().Evicted/2 {
+			return
+		}
+	}
+	t.Error("the small write always waited")
+}
+
+func TestShardFillsACacheLine(t *testing.T) {
+	if bits.UintSize == 64 {
+		assert.Equal(t, unsafe.Sizeof(cacheLinePad{}), unsafe.Sizeof(shard{}))
+	}
+}
+
+func TestConcurrentConfiguresKeepTheHz(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		c := openInts(t)
+		for round := range 200 {
+			hz := 1 + round%2*99
+			var callers sync.WaitGroup
+			for _, option := range []Option{WithSamples(3), WithHz(hz), WithSamples(4)} {
+				callers.Go(func() { assert.NoError(t, c.Configure(option)) })
+			}
+			callers.Wait()
+			elapse(2 * time.Second)
+			setSpan(t, c, 0, 1, TTL(time.Microsecond))
+			elapse(20 * time.Millisecond)
+			require.Equal(t, hz == 1, c.Len() == 1, "round %d", round)
+			elapse(3 * time.Second)
+		}
+	})
 }

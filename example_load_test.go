@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log"
+	"log/slog"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -122,4 +124,27 @@ func ExampleResult_revalidation() {
 	// hello
 	// 304 Not Modified
 	// hello
+}
+
+func ExamplePanicError() {
+	c, err := ember.New[string, int](ember.WithLogger(slog.New(slog.DiscardHandler)), ember.WithRetryDelay(time.Minute))
+	if err != nil {
+		log.Fatal(err)
+	}
+	defer c.Close()
+	load := func(context.Context, string) (int, error) { panic("no connection") }
+
+	func() {
+		defer func() { fmt.Println("its own caller:", recover()) }()
+		_, _ = c.GetOrLoad(context.Background(), "k", load)
+	}()
+
+	_, err = c.GetOrLoad(context.Background(), "k", load)
+	var crash *ember.PanicError
+	if errors.As(err, &crash) {
+		fmt.Println("other callers:", crash)
+	}
+	// Output:
+	// its own caller: no connection
+	// other callers: ember: the loader panicked: no connection
 }

@@ -46,7 +46,7 @@ func (c *core) causeOr(e *entry.Entry, otherwise Cause, now int64) Cause {
 	case e == nil || !e.Has(entry.HasDeadline):
 	case e.Expire(now, c.clock):
 		return Expired
-	case c.tagsOf(e).AnyDeleted():
+	case c.tags.Deleting() && c.tagsOf(e).AnyDeleted(): // a deletion does not end while its entries are in the dict
 		return Deleted
 	}
 	return otherwise

@@ -8,6 +8,7 @@ import (
 	"testing"
 	"testing/synctest"
 	"time"
+	"unsafe"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -359,4 +360,45 @@ func TestIdleTimeoutOnTheRealClockIsAtMostAThousandthEarly(t *testing.T) {
 		require.GreaterOrEqual(t, left+time.Since(before), idle-idle/1000)
 		require.LessOrEqual(t, left, idle)
 	}
+}
+
+// A steppedClock is the real clock, whose wall time alone can be moved, as it is by a sleep or by NTP.
+type steppedClock struct{ step atomic.Int64 }
+
+func (s *steppedClock) now() time.Time {
+	type fields struct { // how a Time that has a monotonic reading starts
+		wall      uint64
+		monotonic int64
+	}
+	now := time.Now()
+	stepped := now.Add(time.Duration(s.step.Load()))
+	(*fields)(unsafe.Pointer(&stepped)).monotonic = (*fields)(unsafe.Pointer(&now)).monotonic
+	return stepped
+}
+
+func TestOnlyExpireAtFollowsTheWallClock(t *testing.T) {
+	forEach(t, probes, func(t *testing.T, found probe) {
+		var wall steppedClock
+		c := open[string, int](t, ember.WithClock(wall.now))
+		at := ember.ExpireAt(time.Now().Add(time.Hour))
+		mustSet(t, c, "at", 1, at)
+		mustSet(t, c, "at, idle", 1, at, ember.IdleTimeout(2*time.Hour))
+		mustSet(t, c, "ttl", 1, ember.TTL(time.Hour))
+		wall.step.Store(int64(-5 * time.Hour))
+		assert.InDelta(t, 6*time.Hour, mustInspect(t, c, "at").TTL, float64(time.Minute))
+		wall.step.Store(int64(5 * time.Hour))
+		assert.False(t, found(c, "at"))
+		assert.False(t, found(c, "at, idle"))
+		assert.True(t, found(c, "ttl"))
+	})
+}
+
+func TestKeysThatAStepOfTheWallClockExpiredAreReclaimed(t *testing.T) {
+	var wall steppedClock
+	c := open[string, int](t, ember.WithClock(wall.now), ember.WithHz(1))
+	setRange(t, c, 0, 40_000, ember.TTL(time.Hour))
+	setRange(t, c, -20, 0, ember.ExpireAt(time.Now().Add(time.Hour)))
+	wall.step.Store(int64(2 * time.Hour))
+	// Sampling alone would take two minutes.
+	require.Eventually(t, func() bool { return c.Stats().Expired == 20 }, 40*time.Second, 50*time.Millisecond)
 }

@@ -411,7 +411,7 @@ func (c *core) complete(f *flight, result *resultOptions, err error) {
 	if !stored {
 		c.endUnstored(f, problem == nil)
 		if !w.absent {
-			c.rejectLoaded(l, f.holder, f)
+			c.rejectLoaded(l, f.holder, w.size, f)
 		}
 	}
 	// Callers get their value whether or not it could be stored, but must learn of a mistake in the Result.
@@ -481,7 +481,7 @@ func (c *core) endUnstored(f *flight, answered bool) {
 
 // rejectLoaded reports the value in holder, which l made and did not store, after the leases on f if there are any.
 // f is nil or no longer registered.
-func (c *core) rejectLoaded(l *load, holder *entry.Entry, f *flight) {
+func (c *core) rejectLoaded(l *load, holder *entry.Entry, size entrySize, f *flight) {
 	if !c.listening {
 		return
 	}
@@ -493,7 +493,7 @@ func (c *core) rejectLoaded(l *load, holder *entry.Entry, f *flight) {
 		}
 		return
 	}
-	n := c.rejection(holder)
+	n := c.rejection(holder, size)
 	if f == nil || f.hold == nil || !f.hold.leaveToLeases(n) {
 		l.notices = append(l.notices, n)
 	}

@@ -94,10 +94,8 @@ func (o *operation) takeNotices(list []notice) []notice {
 }
 
 // rejection returns the notice for the value in a holder, which was made for the cache and never stored.
-func (c *core) rejection(holder *entry.Entry) notice { return c.measuredRejection(holder, entrySize{}) }
-
-// measuredRejection is rejection given what a write has learned of the value. The queue counts its size.
-func (c *core) measuredRejection(holder *entry.Entry, size entrySize) notice {
+// size is what a write has learned of the value, if anything; the queue counts it.
+func (c *core) rejection(holder *entry.Entry, size entrySize) notice {
 	e, o := c.typed.copyEntry(entry.HasSize, holder), c.begin()
 	var flags entry.Flags
 	if size.flags&entry.Heavy != 0 || !size.judged && c.heavy(e, 0) {
@@ -129,39 +127,50 @@ func (c *core) dispatch(n notice) {
 	stackmark.Call(c.mark, func() { c.typed.callListener(n.entry, n.cause) })
 }
 
-// closing counts, for each cache, the calls of its listener that are waiting in the Close of another.
-var closing = struct {
-	sync.Mutex
-	listeners map[stackmark.Mark]int
-}{listeners: map[stackmark.Mark]int{}}
+// A closeWait is a call of Close that is made from listeners, and waits for another cache's listener.
+type closeWait struct {
+	inside []stackmark.Mark
+	cache  stackmark.Mark
+}
 
-// awaitBackground waits for the listener's calls in the background, unless that could deadlock:
-// because the caller is one of them, or because one of them is itself waiting for a listener in Close.
+var closeWaits struct {
+	sync.Mutex
+	all []*closeWait
+}
+
+// awaitBackground waits for the listener's calls in the background, unless they are waiting for the caller:
+// because it is one of them, or because one of them is closing a cache whose listener it is.
 func (c *core) awaitBackground() {
-	inside := stackmark.Marks()
-	if len(inside) != 0 {
-		if slices.Contains(inside, c.mark) || !countClosing(inside, 1, c.mark) {
+	if w := (&closeWait{stackmark.Marks(), c.mark}); len(w.inside) != 0 {
+		if !w.begin() {
 			return
 		}
-		defer countClosing(inside, -1, 0)
+		defer w.end()
 	}
 	resume := c.ticker.Pause()
 	resume()
 	c.lazy.wait()
 }
 
-// countClosing adds n to the count of each of those caches, unless the cache to be closed has a count, and reports whether it did.
-func countClosing(caches []stackmark.Mark, n int, toBeClosed stackmark.Mark) bool {
-	closing.Lock()
-	defer closing.Unlock()
-	if closing.listeners[toBeClosed] != 0 {
+// begin records w, unless it would close a cycle.
+func (w *closeWait) begin() bool {
+	closeWaits.Lock()
+	defer closeWaits.Unlock()
+	if w.isAwaitedBy(w.cache) {
 		return false
 	}
-	for _, mark := range caches {
-		closing.listeners[mark] += n
-		if closing.listeners[mark] == 0 {
-			delete(closing.listeners, mark)
-		}
-	}
+	closeWaits.all = append(closeWaits.all, w)
 	return true
+}
+
+func (w *closeWait) isAwaitedBy(listener stackmark.Mark) bool {
+	return slices.Contains(w.inside, listener) || slices.ContainsFunc(closeWaits.all, func(other *closeWait) bool {
+		return slices.Contains(other.inside, listener) && w.isAwaitedBy(other.cache)
+	})
+}
+
+func (w *closeWait) end() {
+	closeWaits.Lock()
+	defer closeWaits.Unlock()
+	closeWaits.all = slices.DeleteFunc(closeWaits.all, func(other *closeWait) bool { return other == w })
 }

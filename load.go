@@ -177,7 +177,7 @@ func (c *core) answerWith(e *entry.Entry, r *request) (a answer, ok bool) {
 	if !e.Present() {
 		return answer{err: ErrNotFound}, true
 	}
-	a.entry, ok = e, true
+	a.entry = e
 	if r.lease {
 		a.ticket, ok = c.lease(e)
 	} else {

@@ -176,3 +176,37 @@ func TestDeleteTagReportsAsItGoes(t *testing.T) {
 	require.Equal(t, keys, c.DeleteTag("t"))
 	require.LessOrEqual(t, mostWaiting, 32)
 }
+
+func TestTagsTakeNoMoreHeapThanTheyAreCharged(t *testing.T) {
+	before, key := heapInUse(), 0
+	c := open[int, int](t, ember.WithMaxMemory(2<<20), ember.WithPolicy(ember.AllKeysLRU))
+	// Many records, then more, and then few: an index that does not shrink keeps the memory of its peak.
+	for _, phase := range []struct{ tags, writes int }{{1, 30_000}, {6, 8000}, {0, 60_000}} {
+		for range phase.writes {
+			key++
+			names := make([]string, phase.tags)
+			for i := range names {
+				names[i] = strconv.Itoa(key*6 + i)
+			}
+			mustSet(t, c, key, 0, ember.Tags(names...))
+		}
+		assert.Less(t, heapInUse()-before, c.Stats().UsedBytes*105/100, "%d tags", phase.tags)
+	}
+}
+
+func TestStuckLoadKeepsFewDeletionsOfTags(t *testing.T) {
+	for tag, stored := range map[string]bool{"": true, "first": false} {
+		c := open[string, int](t, ember.WithMaxMemory(1<<20))
+		_, err := c.GetOrLoadResult(context.Background(), "k", func(context.Context, string) (ember.Result[int], error) {
+			c.DeleteTag("first")
+			before := heapInUse()
+			for i := range 50_000 {
+				c.DeleteTag(strconv.Itoa(i))
+			}
+			assert.Less(t, heapInUse()-before, int64(100<<10))
+			return ember.Result[int]{Tags: strings.Fields(tag)}, nil
+		})
+		require.NoError(t, err)
+		assert.Equal(t, stored, c.Len() == 1, "tag %q", tag)
+	}
+}

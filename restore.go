@@ -221,7 +221,7 @@ func (s *restorer) add(holder *entry.Entry, saved *snapfile.Record) (bool, error
 		// At a write's pace a restore would end with many shards holding two tables, in room that entries could have had.
 		c.hurryResize(holder.Hash())
 	} else if c.listening {
-		c.dispatch(c.measuredRejection(holder, w.size))
+		c.dispatch(c.rejection(holder, w.size))
 	}
 	return stored, err
 }

@@ -184,7 +184,7 @@ func TestUsageReturnsToItsFloor(t *testing.T) {
 		"expiry":     func(*intCache) { time.Sleep(time.Second) },
 	}
 	bubblePairs(t, everyPolicy, emptyings, func(t *testing.T, policy ember.Policy, empty func(*intCache)) {
-		c := open[string, int](t, ember.WithPolicy(policy), ember.WithMaxMemory(budget), ember.WithTTL(time.Second))
+		c := open[string, int](t, ember.WithPolicy(policy), ember.WithMaxMemory(budget), ember.WithTTL(time.Second), ember.WithSeed(1))
 		for range 2 {
 			for i := range 300 {
 				_ = c.Set(strconv.Itoa(i), i, ember.Tags("t")) // NoEviction refuses the later ones
@@ -325,4 +325,27 @@ func TestLosingTheLastSlotToTheSameKeyIsNoRefusal(t *testing.T) {
 	sum, err := ember.Incr(c, "k", 1)
 	require.NoError(t, err)
 	require.Equal(t, 11, sum)
+}
+
+func TestFullCacheThatCannotEvictStillGrowsItsTables(t *testing.T) {
+	const largeSize, smallPerLarge = 8 << 10, 200
+	bubbleEach(t, refusingPolicies, func(t *testing.T, policy ember.Policy) {
+		c := open[int, int](t, ember.WithMaxMemory(2<<20), ember.WithPolicy(policy))
+		large, small := 0, 0
+		for c.Set(-1-large, 0, ember.Size(largeSize)) == nil {
+			large++
+		}
+		for i := range large {
+			c.Delete(-1 - i)
+			for range smallPerLarge {
+				if c.Set(small, 0) != nil {
+					break
+				}
+				small++
+			}
+		}
+		stats := c.Stats()
+		assert.Less(t, int64(stats.Entries), 8*stats.TableBytes/64, "entries for each bucket")
+		assert.Greater(t, stats.UsedBytes, int64(2<<20)*9/10)
+	})
 }

@@ -176,7 +176,12 @@ func (c *Cache[K, V]) entryCodec(cfg *config) *entryCodec {
 			}
 			return found
 		},
-		encodeKey:   func(buffer []byte, e *entry.Entry) ([]byte, error) { return keys.encode(buffer, c.borrowKey(e)) },
+		encodeKey: func(buffer []byte, e *entry.Entry) ([]byte, error) {
+			if keys.compiled == nil {
+				return keys.encode(buffer, c.keyOf(e)) // the caller's codec might keep it
+			}
+			return keys.encode(buffer, c.borrowKey(e))
+		},
 		encodeValue: func(buffer []byte, e *entry.Entry) ([]byte, error) { return values.encode(buffer, c.valueOf(e)) },
 		decodeKey: func(data []byte) (*entry.Entry, error) {
 			key, err := keys.decode(data)

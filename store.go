@@ -197,7 +197,7 @@ func (c *core) checkStored(w *write) bool {
 	}
 	if !stored.Present() {
 		w.old = nil
-	} else if c.gone(stored, o.now) {
+	} else if o.now >= stored.Deadline(c.clock) || c.mayHaveDeletedTag(w) && c.tagsOf(stored).AnyDeleted() {
 		w.old = nil
 		if !c.reap(stored, o) || !o.cfg.passiveExpiry {
 			return false
@@ -207,6 +207,10 @@ func (c *core) checkStored(w *write) bool {
 	}
 	return true
 }
+
+// mayHaveDeletedTag reports whether the links of w.stored are worth their cache misses. If a deletion of one of
+// its tags has ended, it has left the dict, which recheck will find. But an Add that finds a value gets no recheck.
+func (c *core) mayHaveDeletedTag(w *write) bool { return c.tags.Deleting() || w.requires == absence }
 
 func (c *core) requirementHolds(w *write) bool {
 	switch w.requires {
@@ -408,7 +412,7 @@ func (c *core) recheck(w *write, current *entry.Entry) outcome {
 		return conflicted
 	}
 	// A reader may have seen the old entry expire since, and what a reader saw go must not come back.
-	if w.old != nil && current.Has(entry.HasDeadline) && c.gone(current, w.op.now) {
+	if w.old != nil && current.Has(entry.HasDeadline) && c.causeOr(current, unreported, w.op.now) != unreported {
 		return conflicted
 	}
 	return published

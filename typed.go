@@ -69,7 +69,7 @@ func (c *Cache[K, V]) callListener(e *entry.Entry, cause Cause) {
 }
 
 func (c *Cache[K, V]) callSizer(e *entry.Entry) int64 {
-	return c.sizer(c.borrowKey(e), c.valueOf(e))
+	return c.sizer(c.keyOf(e), c.valueOf(e))
 }
 
 // callLoader calls l's loader, puts its values in the holders of l's flights, and completes those.
@@ -119,7 +119,7 @@ func (c *Cache[K, V]) callBatchLoader(l *load, loader func(context.Context, []K)
 	}
 	for key, value := range values {
 		if !asked[key] {
-			c.core.rejectLoaded(l, entry.New(&c.core.layout, 0, c.hasher.Hash(key), key, value), nil)
+			c.core.rejectLoaded(l, entry.New(&c.core.layout, 0, c.hasher.Hash(key), key, value), entrySize{}, nil)
 		}
 	}
 }

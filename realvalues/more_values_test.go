@@ -198,7 +198,9 @@ func TestMoreLibraries(t *testing.T) {
 			}}
 		},
 		"cron schedule": func(*testing.T) kind {
-			return kind{value: func(i int) any { return must(cron.ParseStandard(fmt.Sprint("CRON_TZ=Europe/Berlin ", i%60, " 4 * * *"))) }}
+			return kind{value: func(i int) any {
+				return must(cron.ParseStandard(fmt.Sprint("CRON_TZ=Europe/Berlin ", i%60, " 4 * * *")))
+			}}
 		},
 		"chi router": func(*testing.T) kind {
 			return kind{value: func(i int) any {

@@ -34,7 +34,7 @@ type Table struct {
 	index    []atomic.Uint64 // see index.go
 	offHeap  bool            // see memory.go
 	shards   uint8           // multiplying a hash by it gives the hash's position in its shard's range
-	rehashed int32           // the buckets below this one have moved to next
+	rehashed atomic.Int32    // the buckets below this one have moved to next
 }
 
 // New returns an empty table for one of that many shards, a power of two. It is on the heap if memory is nil.
@@ -140,7 +140,7 @@ func (t *Table) AppendChain(entries []*entry.Entry, home int, class Class) []*en
 // resize a lap may miss or repeat an entry, which sampling can afford.
 func (t *Table) Sweep(cursor *int, class Class, want int, entries []*entry.Entry) (_ []*entry.Entry, ended bool) {
 	for passed := 0; t != nil; t = t.Next() {
-		for home := max(*cursor-passed, 0); home < len(t.buckets); home++ {
+		for home := max(*cursor-passed, t.Rehashed()); home < len(t.buckets); home++ {
 			if class == Timed {
 				home = t.timedChains().next(home)
 				if home >= len(t.buckets) {
@@ -157,6 +157,14 @@ func (t *Table) Sweep(cursor *int, class Class, want int, entries []*entry.Entry
 	}
 	*cursor = 0
 	return entries, true
+}
+
+// CursorAt returns the cursor for Sweep that starts where a hash belongs.
+func (t *Table) CursorAt(hash uint32) int {
+	if home := t.Home(hash); home >= t.Rehashed() {
+		return home
+	}
+	return len(t.buckets) + t.Next().Home(hash)
 }
 
 // Add inserts e, which has that deadline and whose key is in neither t nor the next table.
@@ -176,14 +184,14 @@ func (t *Table) Add(e *entry.Entry, deadline int64) {
 func (t *Table) BeginRehash(buckets int) { t.next.Store(New(buckets, int(t.shards), t.memory())) }
 
 // Rehashed returns how many of t's buckets have moved to the next table.
-func (t *Table) Rehashed() int { return int(t.rehashed) }
+func (t *Table) Rehashed() int { return int(t.rehashed.Load()) }
 
 // Rehash moves up to steps chains that are not empty to the next table, and reports whether none is left.
 func (t *Table) Rehash(steps int, c *clock.Clock) (done bool) {
 	var buffer [2 * Slots]*entry.Entry
 	var deadlineBuffer [len(buffer)]int64
-	for visits := steps * emptyVisits; steps > 0 && visits > 0 && t.Rehashed() < len(t.buckets); t.rehashed++ {
-		b := &t.buckets[t.rehashed]
+	for visits := steps * emptyVisits; steps > 0 && visits > 0 && t.Rehashed() < len(t.buckets); t.rehashed.Add(1) {
+		b := &t.buckets[t.Rehashed()]
 		chain := b.appendChain(buffer[:0], All)
 		if len(chain) == 0 {
 			visits--

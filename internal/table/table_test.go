@@ -28,3 +28,14 @@ func TestBitmapFindsRareBitsThroughItsLevels(t *testing.T) {
 	}
 	require.GreaterOrEqual(t, m.next(0), buckets)
 }
+
+// Bits are planted in words that the summary says are empty, so a search that read those words would find them.
+func TestSearchForATimedChainSkipsEmptyWords(t *testing.T) {
+	const buckets, wanted = 1 << 19, 1<<19 - 7
+	chains := New(buckets, 1, nil).timedChains()
+	chains.set(wanted, true)
+	for word := 1; word < wanted/64; word++ {
+		chains.words[word].Store(1)
+	}
+	require.Equal(t, wanted, chains.next(0))
+}
