@@ -125,7 +125,7 @@ func (c *core) resetEvictor(v *evictor, cfg *config) {
 // shareEvictor lets writers that wait for v have it for a moment, so that they do not wait for all of a large write's evictions.
 func (c *core) shareEvictor(v *evictor, cfg *config) {
 	v.mu.Unlock()
-	v.mu.Lock() //nolint:staticcheck // a waiter of over a millisecond is handed the lock in between
+	v.mu.Lock() // a waiter of over a millisecond is handed the lock in between
 	if v.cfg != cfg {
 		c.resetEvictor(v, cfg)
 	}
