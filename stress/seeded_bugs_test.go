@@ -78,7 +78,7 @@ var bugs = []bug{
 	},
 	{
 		"a late update revives a key that was seen to expire", "passive-expiry", "store.go",
-		"c.gone(current, w.op.now)", "!BUG && c.gone(current, w.op.now)",
+		"c.causeOr(current, unreported, w.op.now) != unreported", "!BUG && c.causeOr(current, unreported, w.op.now) != unreported",
 	},
 	{
 		"a load outlives a deletion", "plain", "remove.go",
