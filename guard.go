@@ -23,7 +23,9 @@ import (
 )
 
 const (
-	writesPerPoll = 32
+	// A write polls the guard one time in writesPerPoll, or always if it is large.
+	writesPerPoll, bytesPerPoll = 32, 32 << 10
+
 	// helpFactor is how many times its own size a write evicts from a guarded cache that is above its limit.
 	helpFactor = 64
 
@@ -65,7 +67,7 @@ func (c *core) helpGuard(hash uint32, need int64) {
 	if !c.sharing.guarded.Load() {
 		return
 	}
-	if hash%writesPerPoll == 0 {
+	if hash%writesPerPoll == 0 || need >= bytesPerPoll {
 		pressure.Poll()
 	}
 	if !c.sweepStep() && c.budget.FreeBytes() < 0 {

@@ -51,8 +51,9 @@ func newAutomatic() group {
 var process struct {
 	mu                 sync.Mutex
 	guarded, automatic group
-	meter              *meter      // nil while there are no members
-	cutting            atomic.Bool // a cut has not shown yet
+	meter              *meter // nil while there are no members
+	polls              uint
+	overshot           atomic.Bool // as of the last poll; it may be read without the lock
 }
 
 // Join adds a guarded member.
@@ -93,24 +94,35 @@ func awaitCollection(m *meter) {
 
 // Poll acts on a collection that the guard has not yet heard of.
 //
-// What a cut evicts is freed only two collections later, and a process that is above its limit may not last that long
-// at full speed. So at such a time Poll also pauses the writer, for at most maxPause.
+// It takes a collection to see pressure, and two more to free what is then evicted. A process that has just passed
+// its limit may not last that long at full speed, so Poll then also pauses the writer, for at most maxPause.
 func Poll() {
 	for paused := time.Duration(0); ; paused += pauseStep {
 		if process.mu.TryLock() {
+			process.overshot.Store(overshot())
 			lookAndUnlock()
 		}
-		if !process.cutting.Load() || paused >= maxPause || !aboveLimit() || InBubble() {
+		if !process.overshot.Load() || paused >= maxPause || InBubble() {
 			return
 		}
 		time.Sleep(pauseStep)
 	}
 }
 
-func aboveLimit() bool {
-	process.mu.Lock()
-	defer process.mu.Unlock()
-	return process.meter != nil && process.meter.aboveLimit()
+// overshot reports whether the process is above its limit and the guard has yet to do what it can. The lock is held.
+func overshot() bool {
+	const pollsPerSample = 4 // a sample takes a few microseconds
+	m := process.meter
+	process.polls++
+	switch {
+	case m == nil:
+		return false
+	case process.automatic.controller.cut != nil || process.guarded.controller.cut != nil:
+		return m.above(1)
+	case float64(max(m.last.pinned, m.last.live+m.last.overhead)) > guardedHigh*float64(m.last.limit):
+		return false // the pressure is known, and cuts have not helped
+	}
+	return (process.overshot.Load() || process.polls%pollsPerSample == 0) && m.above(1.02) // the runtime's own pacing errs a little
 }
 
 func lookAndUnlock() {
@@ -126,7 +138,6 @@ func look() (reports []func()) {
 	}
 	r := process.meter.read()
 	reports = append(process.automatic.step(r.withMapped(offheap.Resident())), process.guarded.step(r)...)
-	process.cutting.Store(process.automatic.controller.cut != nil || process.guarded.controller.cut != nil)
 	if len(process.automatic.members)+len(process.guarded.members) == 0 {
 		process.meter = nil
 	}

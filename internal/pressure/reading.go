@@ -88,10 +88,10 @@ func (m *meter) read() Reading {
 	return m.interpret(m.sample())
 }
 
-// aboveLimit reports whether the process is above its limit at this moment, garbage included.
-func (m *meter) aboveLimit() bool {
+// above reports whether the process is above that share of its limit at this moment, garbage included.
+func (m *meter) above(share float64) bool {
 	now := m.sample()
-	return now.inUse > now.limit
+	return float64(now.inUse) > share*float64(now.limit)
 }
 
 func (m *meter) sample() figures {
