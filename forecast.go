@@ -15,8 +15,8 @@ import (
 // For a cache without limits, the sizes are multiples of what it holds.
 type Forecast struct{ Half, Double, Quadruple float64 }
 
-// WithForecast fills in [Stats.Forecast], by running four miniature caches on a sample of the keys. They take about
-// 400 KiB outside the budget. It implies [WithStats], and is for [New] only.
+// WithForecast fills in [Stats.Forecast], by running four miniature caches on a sample of the keys. They take a few
+// hundred KiB outside the budget. It implies [WithStats], and is for [New] only.
 func WithForecast() Option {
 	return always("WithForecast", func(cfg *config) { cfg.newMiniature = newMiniature }).atNewOnly()
 }
