@@ -89,7 +89,7 @@ func TestRoomFollowsTheProgramsOwnHeap(t *testing.T) {
 
 	m.own = 10 * percent
 	m.run(5)
-	assert.EqualValues(t, Unlimited, m.ceiling)
+	assert.Equal(t, int64(Unlimited), m.ceiling)
 }
 
 func TestHiddenMemoryIsFound(t *testing.T) {
@@ -149,5 +149,5 @@ func TestLiftingTheProcessLimitLiftsTheCeiling(t *testing.T) {
 	m := newModel(newGuarded(), 60*percent, busyCache(50*percent))
 	m.run(1)
 	assert.Less(t, m.ceiling, int64(50*percent))
-	assert.EqualValues(t, Unlimited, m.step(Reading{Limit: Unlimited}, usages{m.caches[0].Usage}))
+	assert.Equal(t, int64(Unlimited), m.step(Reading{Limit: Unlimited}, usages{m.caches[0].Usage}))
 }
