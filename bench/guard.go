@@ -3,14 +3,11 @@ package main
 // Each scenario runs in a child process under GOMEMLIMIT, which reports its own peak RSS. That needs Linux.
 
 import (
-	"encoding/json"
 	"fmt"
 	"log"
 	"math/rand/v2"
-	"os"
-	"os/exec"
 	"runtime"
-	"strings"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -141,35 +138,22 @@ func (g *guarded) observe() {
 	}
 }
 
-// runAsChild runs the scenario that the environment names, if any, and then ends the process.
-func runAsChild() {
-	for _, s := range scenarios {
-		if s.name != os.Getenv(scenarioVariable) {
-			continue
-		}
-		limit := ember.WithMaxMemory(guardedCache)
-		if s.auto {
-			limit = ember.WithBudget(must(ember.NewAutoBudget()))
-		}
-		g := &guarded{cache: must(ember.New[int64, []byte](limit))}
-		s.run(g)
-		_, peak, _ := strings.Cut(string(must(os.ReadFile("/proc/self/status"))), "VmHWM:")
-		must(fmt.Sscan(peak, &g.result.PeakRSS))
-		g.result.PeakRSS <<= 10
-		check(json.NewEncoder(os.Stdout).Encode(g.result))
-		os.Exit(0)
+func init() { asChild(scenarioVariable, runScenario) }
+
+func runScenario(name string) guardResult {
+	s := scenarios[slices.IndexFunc(scenarios, func(s scenario) bool { return s.name == name })]
+	limit := ember.WithMaxMemory(guardedCache)
+	if s.auto {
+		limit = ember.WithBudget(must(ember.NewAutoBudget()))
 	}
+	g := &guarded{cache: must(ember.New[int64, []byte](limit))}
+	s.run(g)
+	g.result.PeakRSS = peakRSS()
+	return g.result
 }
 
-func (s scenario) inChild() (result guardResult, err error) {
-	child := exec.Command(must(os.Executable()))
-	child.Env = append(os.Environ(), scenarioVariable+"="+s.name, fmt.Sprint("GOMEMLIMIT=", guardedLimit))
-	child.Stderr = os.Stderr
-	printed, err := child.Output()
-	if err != nil {
-		return result, fmt.Errorf("%s: %w", s.name, err)
-	}
-	return result, json.Unmarshal(printed, &result)
+func (s scenario) inChild() (guardResult, error) {
+	return inChild[guardResult](scenarioVariable, s.name, fmt.Sprint("GOMEMLIMIT=", guardedLimit))
 }
 
 func measureGuard(_ *settings, r *report) error {

@@ -67,7 +67,6 @@ var allParts = []part{
 }
 
 func main() {
-	runAsChild()
 	log.SetFlags(log.Ltime)
 	flag.Usage = func() {
 		fmt.Fprintf(flag.CommandLine.Output(), "usage: go run . [flags] [part ...]\nparts: %s\n", joined(allParts))

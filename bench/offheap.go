@@ -145,14 +145,15 @@ func collectionTime() time.Duration {
 
 func timeByteLoads(c byteCache, job byteJob, r *byteResult) {
 	fit, filler := int(job.Budget)/(job.Value+64), c.client()
-	filled := 0
 	for _, l := range byteLoads {
 		keys, ranks := fit/3, zipfStream(fit/3) // so that even a cache that wastes half its room holds them
 		if l.evicts {
 			keys, ranks = fit*5/4, zipfStream(fit*universeFactor)
 		}
-		for ; filled < keys; filled++ {
-			filler.write(uint64(filled), job.Value)
+		if l.writeEvery == 0 {
+			for rank := range keys { // the rarest first, so that no policy starts without the popular keys
+				filler.write(uint64(keys-1-rank), job.Value)
+			}
 		}
 		runByteLoad(c, l, ranks, job.Value, job.Window/4)
 		r.Ops[l.name], r.Hits[l.name] = runByteLoad(c, l, ranks, job.Value, job.Window)

@@ -107,8 +107,8 @@ func (r *recipeRun) measure(p peer, weigh bool) (got recipeSample) {
 	if r.recipe.evicts {
 		filled += r.size / 4
 	}
-	for rank := range uint32(filled) {
-		s.add(recipeKey(r.storedKeys, rank))
+	for rank := range uint32(filled) { // the rarest first, so that no policy starts without the popular keys
+		s.add(recipeKey(r.storedKeys, uint32(filled)-1-rank))
 	}
 	r.stream.taken.Store(0)
 	r.serveFor(s, r.recipeWindow/4)
