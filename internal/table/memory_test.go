@@ -39,13 +39,15 @@ func (l *ledger) Free(memory []byte) {
 
 var layout = entry.LayoutOf[int, int]()
 
+func anyEntry(*entry.Entry) bool { return true }
+
 func TestTableOffTheHeapAgreesWithAMap(t *testing.T) {
 	for seed := range uint64(4) {
 		random, memory := rand.New(rand.NewPCG(seed, 0)), newLedger(t)
 		table, model := New(1, 1, memory), map[uint32]*entry.Entry{} // the model also keeps the entries alive
 		for step := range 8000 {
 			hash := uint32(random.IntN(500)) * 0x9e3779b1
-			found, at := table.Find(hash, nil)
+			found, at := table.Find(hash, anyEntry)
 			require.True(t, found == model[hash], "seed %d, step %d", seed, step)
 			switch e := entry.New(&layout, 0, hash, 0, 0); {
 			case found == nil:
@@ -86,7 +88,7 @@ func TestTableOffTheHeapUsesOverflowBucketsAgain(t *testing.T) {
 			table.Add(entries[i], clock.Never)
 		}
 		for _, e := range entries {
-			_, at := table.Find(e.Hash(), nil)
+			_, at := table.Find(e.Hash(), anyEntry)
 			at.Remove()
 		}
 	}
