@@ -18,9 +18,11 @@ import (
 	"os/exec"
 	"path"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 )
@@ -140,6 +142,9 @@ func maybeYield() {
 `
 )
 
+// memoryCrash matches the end of a run in which freed memory was used before Porcupine could look at the history.
+var memoryCrash = regexp.MustCompile(`(?m)^(panic: runtime error|unexpected fault address).*`)
+
 func TestSeededBugs(t *testing.T) {
 	if !*seedBugs {
 		t.Skip("pass -bugs to run it")
@@ -151,14 +156,36 @@ func TestSeededBugs(t *testing.T) {
 	})
 	for _, b := range bugs {
 		t.Run(b.name, func(t *testing.T) {
-			command := exec.CommandContext(t.Context(), binary, "-test.run=^TestLinearizable$/^"+b.scenario, "-test.timeout=2m", "-rounds=2000")
-			command.Env = append(os.Environ(), bugVariable+"="+b.name, "TMPDIR="+t.TempDir()) // nobody needs the drawing of an expected failure
-			output, _ := command.CombinedOutput()
+			output := runWithBug(t, binary, b)
+			if crash := memoryCrash.Find(output); crash != nil && b.offHeap() {
+				t.Logf("caught: %s", crash)
+				return
+			}
 			_, verdict, caught := strings.Cut(string(output), notLinearizable)
 			require.True(t, caught, "Porcupine did not catch the bug:\n%s", output)
 			t.Log("caught" + strings.Split(verdict, ";")[0])
 		})
 	}
+}
+
+func (b bug) offHeap() bool { return strings.HasPrefix(b.scenario, "offheap") }
+
+// runWithBug returns the output of b's scenario. The use of freed memory may also make that hang, which proves nothing, so it is then run again.
+func runWithBug(t *testing.T, binary string, b bug) (output []byte) {
+	attempts := 1
+	if b.offHeap() {
+		attempts = 6
+	}
+	timeout := fmt.Sprint("-test.timeout=", 2*time.Minute/time.Duration(attempts))
+	for range attempts {
+		command := exec.CommandContext(t.Context(), binary, "-test.run=^TestLinearizable$/^"+b.scenario, timeout, "-rounds=2000")
+		command.Env = append(os.Environ(), bugVariable+"="+b.name, "TMPDIR="+t.TempDir()) // nobody needs the drawing of an expected failure
+		output, _ = command.CombinedOutput()
+		if !strings.Contains(string(output), "panic: test timed out") {
+			break
+		}
+	}
+	return output
 }
 
 func TestSeededBugsStillApply(t *testing.T) {
