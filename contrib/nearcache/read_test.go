@@ -139,6 +139,23 @@ func TestNoLocalOptionKeepsAChangeFromBeingSeen(t *testing.T) {
 	assert.EqualValues(t, 1<<30, larger.Stats().MaxMemory)
 }
 
+func TestLocalCopiesCanUseAllOfABudget(t *testing.T) {
+	t.Parallel()
+	const size, values = 128 << 20, 90 // MiB: more than the default limit
+	ctx, client := t.Context(), redistest.Start(t).Client(t)
+	budget := must(ember.NewBudget(size))
+	c := open(t, client, textConfig{MaxStaleness: time.Hour, LocalOptions: []ember.Option{ember.WithBudget(budget)}})
+	value := strings.Repeat("v", 1<<20)
+	for i := range values {
+		key := strconv.Itoa(i)
+		require.NoError(t, client.Set(ctx, must(c.ServerKey(key)), value, 0).Err())
+		drained(t, c, client)
+		require.Len(t, get(c, key), len(value))
+	}
+	assert.Greater(t, c.Stats().UsedBytes, int64(64<<20))
+	assert.LessOrEqual(t, c.Stats().MaxMemory, int64(size))
+}
+
 func TestLocalCopiesKeepToMaxMemory(t *testing.T) {
 	t.Parallel()
 	const limit = 64 << 10
