@@ -15,7 +15,7 @@ import (
 )
 
 func Example() {
-	cache, err := ember.New[string, []byte](ember.WithMaxMemory(64 << 20))
+	cache, err := ember.New[string, []byte](ember.WithMaxMemory(64<<20), ember.WithMinMemory(64<<20))
 	if err != nil {
 		log.Fatal(err)
 	}
@@ -34,7 +34,7 @@ func Example() {
 }
 
 func Example_logOutEverywhere() {
-	cache, err := ember.New[string, []byte](ember.WithMaxMemory(64 << 20))
+	cache, err := ember.New[string, []byte](ember.WithMaxMemory(64<<20), ember.WithMinMemory(64<<20))
 	if err != nil {
 		log.Fatal(err)
 	}
