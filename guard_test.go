@@ -187,7 +187,7 @@ func TestAnAutoBudgetFollowsTheContainerAndTheProgram(t *testing.T) {
 
 	g := openGuarded(t, WithBudget(b))
 	for _, ownPercent := range []int{0, 35, 0} {
-		own := make([]byte, processLimit*ownPercent/100)
+		own := make([]byte, processLimit/100*ownPercent)
 		g.write(15, guardedValue)
 		assert.InDelta(t, 58-ownPercent, g.percentUsed(), 12)
 		runtime.KeepAlive(own)

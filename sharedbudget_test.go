@@ -258,12 +258,13 @@ func TestRestoreTakesABudgetsIdleRoom(t *testing.T) {
 	var snapshot bytes.Buffer
 	require.NoError(t, saver.Save(&snapshot))
 
-	b := ember.WithBudget(openBudget(t))
+	budget := openBudget(t)
+	b := ember.WithBudget(budget)
 	first, second := sizedInts(t, b), sizedInts(t, b)
 	require.NoError(t, first.Restore(bytes.NewReader(snapshot.Bytes())))
 	require.NoError(t, second.Restore(&snapshot))
 	assert.Equal(t, 800, first.Len())
-	assert.InDelta(t, 160, second.Len(), 30)
+	assert.InDelta(t, sharedSize*19/20, budget.Used(), sharedSize/20, "the second takes what is left")
 }
 
 func TestBudgetErrorsNameTheirCause(t *testing.T) {

@@ -48,14 +48,23 @@ func checkJSONPart(t reflect.Type, path string, seen map[reflect.Type]bool) erro
 		}
 		return nil
 	}
-	// For what is left, a zero value is enough: even a nil map is refused for the type of its keys.
-	if _, err := json.Marshal(reflect.New(t).Interface()); err != nil {
+	if _, err := json.Marshal(exampleOf(t)); err != nil {
 		return fmt.Errorf("%w: %s: %w", ErrUnsupported, path, err)
 	}
 	if t.Kind() == reflect.Map {
 		return checkJSONPart(t.Elem(), path+"[]", seen)
 	}
 	return nil
+}
+
+// exampleOf returns a value on which encoding/json shows whether it can write t itself. From Go 1.27 it looks at the keys only of a map that has some.
+func exampleOf(t reflect.Type) any {
+	if t.Kind() != reflect.Map || hasJSONMethods(t.Key()) {
+		return reflect.New(t).Interface()
+	}
+	example := reflect.MakeMap(reflect.MapOf(t.Key(), reflect.TypeFor[int]()))
+	example.SetMapIndex(reflect.Zero(t.Key()), reflect.ValueOf(0))
+	return example.Interface()
 }
 
 // hasJSONMethods reports whether t takes over its own encoding or decoding, so that its parts say nothing.

@@ -55,7 +55,7 @@ func TestJSONChecksItsType(t *testing.T) {
 	for want, c := range map[string]Checker{
 		"[][].Done: json: unsupported type: func()": JSON[[]map[string]*hooks]{},
 		".hooks.Done":                           JSON[struct{ *hooks }]{},
-		"unsupported type: map[float64]":        JSON[map[float64]int]{},
+		"map[struct { X int }]int":              JSON[map[struct{ X int }]int]{},
 		"event.Subject: JSON cannot be decoded": JSON[event]{},
 	} {
 		assert.ErrorIs(t, c.CheckType(), ErrUnsupported)

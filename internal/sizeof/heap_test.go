@@ -3,6 +3,7 @@ package sizeof
 import (
 	"container/list"
 	"encoding/json"
+	"fmt"
 	"log/slog"
 	"math/big"
 	"reflect"
@@ -76,6 +77,18 @@ func decodedJSON(i int) (v any) {
 	return v
 }
 
+// distinctJSON repeats no string. From Go 1.27 the decoder interns them, in a table that it drops at times.
+func distinctJSON(i int) (v any) {
+	var text strings.Builder
+	for j := range i % 12 {
+		fmt.Fprintf(&text, `{"product %08[1]d":"0123456789ab%08[1]d","in stock %08[1]d":true,"nothing %08[1]d":null},`, 12*i+j)
+	}
+	if err := json.Unmarshal([]byte("["+text.String()+"[]]"), &v); err != nil {
+		panic(err)
+	}
+	return v
+}
+
 func filled[K comparable, V any](m map[K]V, n int, entry func(int) (K, V)) map[K]V {
 	for i := range n {
 		k, v := entry(i)
@@ -92,7 +105,7 @@ func TestHeapMatchesTheRuntime(t *testing.T) {
 	matchesHeap(t, "strings", 5000, func(i int) string { return text(16 + i%200) })
 	matchesHeap(t, "pointers with a header", 1000, func(int) []*int { return make([]*int, 128) })
 	matchesHeap(t, "nested", 1000, newAccount)
-	matchesHeap(t, "JSON", 1000, decodedJSON)
+	matchesHeap(t, "JSON", 1000, distinctJSON)
 	matchesHeap(t, "big.Int", 3000, func(i int) *big.Int { return new(big.Int).Lsh(big.NewInt(1), uint(500+i)) })
 	matchesHeap(t, "grown maps", 100, func(i int) map[int]int { return filled(map[int]int{}, i*40, intPair) })
 	matchesHeap(t, "presized maps", 100, func(i int) map[int]int { return filled(make(map[int]int, i*40), 3, intPair) })

@@ -37,6 +37,7 @@ func cloneOrSkip(t *testing.T) (repo string) {
 	}
 	repo = t.TempDir()
 	run(t, "../..", nil, "git", "clone", "--quiet", ".", repo)
+	run(t, repo, nil, "git", "checkout", "--quiet", "-B", "main") // go get needs a branch, and HEAD may be detached
 	return repo
 }
 
