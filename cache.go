@@ -8,7 +8,7 @@ package ember
 // Locks are taken in this order, and none of the caller's code runs under any, not even its clock:
 //
 //	a pool's lock  the limits of the caches that share a budget; it is never held together with the next two
-//	evictor.mu     one evictor's cursor and pool
+//	evictor.mu     one evictor's cursor and pool; or sweep.mu, the cursor of the guard's evictions
 //	shard.mu       a shard's tables, counters, flights and holds
 //	all the rest   each guards one structure, and takes none of the above
 
@@ -140,8 +140,8 @@ func (c *core) random(cfg *config) uint64 {
 func (c *core) randomFraction(cfg *config) float64 { return float64(c.random(cfg)>>11) / (1 << 53) }
 
 // Get returns key's value, and whether there is one. It counts as a use of the entry, for
-// eviction and for an idle timeout. It allocates nothing, and takes a lock only to remove an
-// entry that it finds expired.
+// eviction and for an idle timeout. On the heap it allocates nothing, and takes a lock only to
+// remove an entry that it finds expired.
 func (c *Cache[K, V]) Get(key K) (V, bool) { return c.get(key, nil) }
 
 // A lookup is an entry that a read found, which may be nil.
@@ -283,7 +283,7 @@ func (c *Cache[K, V]) Set(key K, value V, opts ...SetOption) error {
 // Add is [Cache.Set] only if key is absent. It reports whether it stored value.
 func (c *Cache[K, V]) Add(key K, value V, opts ...SetOption) (bool, error) {
 	var w write
-	w.hash, w.requires = c.hasher.Hash(key), absence
+	w.hash, w.requires = c.hasher.Hash(key), missing
 	w.stored, w.at = c.find(w.hash, key)
 	return c.put(&w, key, value, opts)
 }
@@ -297,7 +297,7 @@ func (c *Cache[K, V]) Replace(key K, value V, opts ...SetOption) (bool, error) {
 		return true, nil
 	}
 	var w write
-	w.hash, w.stored, w.at, w.evictsIfRefused, w.requires, w.keepsOptions = hash, stored, at, true, presence, true
+	w.hash, w.stored, w.at, w.evictsIfRefused, w.requires, w.keepsOptions = hash, stored, at, true, present, true
 	return c.put(&w, key, value, opts)
 }
 

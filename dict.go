@@ -1,7 +1,7 @@
 package ember
 
 // The dict maps keys to entries. The top bits of a key's hash choose a shard, and each shard has one
-// table (internal/table), or two while it is resized. Writers hold the shard's lock, and readers take none.
+// table (internal/table), or two while it is resized. Writers hold the shard's lock, and on the heap readers take none.
 //
 // A shard that is too full or too empty gets a second table, and its chains move there a few at a
 // time: four with each write, and for a millisecond on each tick. The second table is reserved from
@@ -127,6 +127,14 @@ func (c *core) is(e *entry.Entry) func(*entry.Entry) bool {
 // hasKeyOf returns a test for having the key of e.
 func (c *core) hasKeyOf(e *entry.Entry) func(*entry.Entry) bool {
 	return func(other *entry.Entry) bool { return other == e || c.typed.sameKey(other, e) }
+}
+
+// findKey returns the entry that isKey accepts, live or not, and its place. No lock is held.
+func (c *core) findKey(hash uint32, isKey func(*entry.Entry) bool) (*entry.Entry, table.Place) {
+	if c.offHeap != nil {
+		return c.findCopy(hash, isKey), table.Place{}
+	}
+	return c.dict.tableFor(hash).Find(hash, isKey)
 }
 
 // findKeyOf returns what the dict holds for e's key, live or not, and its place. No lock is held.

@@ -16,6 +16,6 @@
 //  5. Every value that the cache owns is reported to [WithOnRemove] exactly once when it leaves.
 //     Listeners, loaders and [Cache.Compute]'s function run outside all locks and may call the cache.
 //
-// Values are stored as they are, not copied. One that is modified after its write keeps the size
-// that it had then.
+// Values are stored as they are, not copied, unless under [WithOffHeap]. One that is modified after
+// its write keeps the size that it had then.
 package ember

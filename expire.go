@@ -43,7 +43,7 @@ func (c *core) gone(e *entry.Entry, now int64) bool {
 // causeOr returns why e is gone, or otherwise if it is live or nil. The shard's lock is held.
 func (c *core) causeOr(e *entry.Entry, otherwise Cause, now int64) Cause {
 	switch {
-	case e == nil || !e.Has(entry.HasDeadline):
+	case e == nil || !e.Has(entry.HasDeadline): // an entry with tags has that word too
 	case e.Expire(now, c.clock):
 		return Expired
 	case c.tags.Deleting() && c.tagsOf(e).AnyDeleted(): // a deletion does not end while its entries are in the dict

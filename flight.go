@@ -390,7 +390,7 @@ func (c *core) complete(f *flight, result *resultOptions, err error) {
 	l := f.load
 	c.loaderReturned(l)
 	var w write
-	w.options, w.optional, w.loaded, w.askedAt, w.guard, w.postponed = l.options, true, true, l.askedAt, f, &l.notices
+	w.options, w.optional, w.loaded, w.askedAt, w.gate, w.postponed = l.options, true, true, l.askedAt, f, &l.notices
 	w.absent = err != nil && errors.Is(err, ErrNotFound)
 	problem := result.addTo(&w.options, c)
 	if !w.options.tagged {

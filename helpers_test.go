@@ -61,6 +61,9 @@ func open[K comparable, V any](t testing.TB, opts ...ember.Option) *ember.Cache[
 		if !t.Failed() {
 			require.NoError(t, c.CheckInvariants())
 			require.NoError(t, c.Close())
+			for wait := 0; wait < 1000 && c.Stats().MappedBytes > 0 && c.Stats().LeasedPending == 0; wait++ {
+				time.Sleep(time.Millisecond) // for loaders that are just returning
+			}
 			if stats := c.Stats(); stats.LeasedPending == 0 {
 				require.Zero(t, stats.MappedBytes, "memory off the heap has leaked")
 			}

@@ -88,7 +88,7 @@ func (c *core) leaseLatest(e *entry.Entry) (*entry.Entry, ticket) {
 // lease takes a lease on e's value and makes that readable, unless e has left the dict.
 func (c *core) lease(e *entry.Entry) (ticket, bool) {
 	switch {
-	case !c.loadValue(e):
+	case !c.ensureValue(e):
 		return ticket{}, false
 	case !c.listening:
 		return ticket{}, true

@@ -16,7 +16,7 @@ import (
 type Cause uint8
 
 const (
-	unreported Cause = iota
+	unreported Cause = iota // no notice is owed, as for Take or for a value that stays
 	// Deleted means that a call removed the key: Delete, DeleteTag, a deadline set in the past and so on.
 	Deleted
 	// Replaced means that a write stored another value under the key.

@@ -181,7 +181,7 @@ func (c *core) answerWith(e *entry.Entry, r *request) (a answer, ok bool) {
 	if r.lease {
 		a.ticket, ok = c.lease(e)
 	} else {
-		ok = c.loadValue(e)
+		ok = c.ensureValue(e)
 	}
 	return a, ok
 }

@@ -3,7 +3,7 @@ package ember
 // A cache off the heap. internal/offheap holds its entries, and the rest of the cache is the same.
 //
 // A stored entry is touched only under its shard's lock, which readers take too. Code that needs an
-// entry beyond the lock gets a copy on the heap, which has no value until loadValue fetches that, and
+// entry beyond the lock gets a copy on the heap, which has no value until ensureValue fetches that, and
 // which is the same as the stored entry while their serial numbers agree. A new entry is likewise
 // built on the heap, and its bytes are moved off it before it is published.
 //
@@ -170,18 +170,18 @@ func (c *core) appendValueAndUnlock(dst []byte, s *shard, e *entry.Entry) []byte
 
 // readable returns e, which is nil or holds a live value, with that value. If e has left, it returns what has replaced it.
 func (c *core) readable(e *entry.Entry) *entry.Entry {
-	for e != nil && !c.loadValue(e) {
+	for e != nil && !c.ensureValue(e) {
 		e = c.findValueOf(e)
 	}
 	return e
 }
 
-// loadValue makes sure that e has its value. It fails if e is a copy whose entry has left.
-func (c *core) loadValue(e *entry.Entry) bool {
-	return c.offHeap == nil || c.loadCopysValue(e)
+// ensureValue makes sure that e has its value. It fails if e is a copy whose entry has left.
+func (c *core) ensureValue(e *entry.Entry) bool {
+	return c.offHeap == nil || c.copyValueIn(e)
 }
 
-func (c *core) loadCopysValue(e *entry.Entry) bool {
+func (c *core) copyValueIn(e *entry.Entry) bool {
 	if e.Origin().HasValue {
 		return true
 	}
@@ -392,7 +392,7 @@ func (c *Cache[K, V]) getOffHeap(hash uint32, key K, found *lookup) (value V, ok
 
 // useCopy is get for e, a copy of the key's entry or nil. It returns the copy that has the value, if there is one.
 func (c *core) useCopy(hash uint32, e *entry.Entry, found *lookup) *entry.Entry {
-	for e = c.useIfLive(e); e.Present() && !c.loadValue(e); e = c.useIfLive(e) {
+	for e = c.useIfLive(e); e.Present() && !c.ensureValue(e); e = c.useIfLive(e) {
 		e, _ = c.findKeyOf(e)
 	}
 	if !e.Present() {

@@ -93,7 +93,7 @@ func WithSizer[K comparable, V any](size func(K, V) int64) Option {
 
 // WithPolicy chooses what a full cache evicts. The default is [Adaptive].
 func WithPolicy(p Policy) Option {
-	return checked("WithPolicy", unless(p <= AdaptiveCost, "%v is not a policy", p), func(cfg *config) { cfg.policy = p })
+	return checked("WithPolicy", unless(p.known(), "%v is not a policy", p), func(cfg *config) { cfg.policy = p })
 }
 
 // WithSamples sets how many entries are sampled for each eviction, from 1 to 64. The default is 5.

@@ -58,7 +58,7 @@ func ParsePolicy(name string) (Policy, error) {
 
 // String returns the policy's name as redis.conf spells it.
 func (p Policy) String() string {
-	if p > AdaptiveCost {
+	if !p.known() {
 		return fmt.Sprintf("Policy(%d)", uint8(p))
 	}
 	return policyNames[p]
@@ -75,6 +75,8 @@ func (p *Policy) UnmarshalText(text []byte) error {
 	}
 	return err
 }
+
+func (p Policy) known() bool { return int(p) < len(policyNames) }
 
 // volatile reports whether p evicts only keys that can expire.
 func (p Policy) volatile() bool { return p >= VolatileLRU && p <= VolatileTTL }

@@ -1,6 +1,6 @@
 package ember
 
-// Every entry that leaves the dict alone goes through unlinkIf, unless a write replaces it.
+// Entries leave the dict one at a time through unlinkIf, unless a write replaces them.
 //
 // Clearing takes each shard's tables away in constant time. A job then walks them, if there are values
 // to report or tags to detach. Readers may still be in them, so the walk changes nothing there.

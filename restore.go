@@ -205,7 +205,7 @@ func (s *restorer) place(saved *snapfile.Record, waited bool) error {
 func (s *restorer) add(holder *entry.Entry, saved *snapfile.Record) (bool, error) {
 	c := s.cache
 	w := write{
-		requires: absence, optional: true, freeRoomOnly: true, guard: s,
+		requires: missing, optional: true, freeRoomOnly: true, gate: s,
 		hasField: true, field: c.fieldOf(usageIn(saved), s.cfg),
 		hasTimes: true, deadline: clockReading(saved.Deadline, s.savedAt), staleAt: clockReading(saved.RefreshAt, s.savedAt),
 		options: writeOptions{

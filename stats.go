@@ -35,7 +35,7 @@ type Stats struct {
 	Forecast Forecast // zero without WithForecast or WithBudget
 
 	// UsedBytes is what counts against MaxMemory: the six figures that follow, and room that writes
-	// under way have reserved. Without WithMaxMemory it leaves out what keys and values refer to.
+	// under way have reserved. A cache with no limit in bytes leaves out what keys and values refer to.
 	UsedBytes    int64 // used_memory
 	EntryBytes   int64 // keys, values and their entries
 	SharedBytes  int64 // objects that several entries refer to, each counted once
@@ -192,7 +192,7 @@ type Info struct {
 	Deadline time.Time
 	// TTL is the time left until Deadline, or 0 if there is none.
 	TTL time.Duration
-	// Size is what the entry takes of the budget. Without WithMaxMemory, the heap that its key and value refer to is left out.
+	// Size is what the entry takes of the budget. A cache with no limit in bytes leaves out what its key and value refer to.
 	Size int64
 	// Idle is about how long ago the entry was last used, or under LRM last modified.
 	// Under LFU it is in whole minutes. Under Adaptive, in a full cache with few writes, it may be far off.

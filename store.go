@@ -75,13 +75,13 @@ type requirement uint8
 
 const (
 	anything requirement = iota
-	absence
-	presence
+	missing
+	present
 	unchanged // the key's live version is write.seen
 )
 
-// A guard has a say in a write, under the shard's lock.
-type guard interface {
+// A gate may veto a write, under the shard's lock. Flights and restores use one.
+type gate interface {
 	// allows is asked last, when the entry's tags are attached and it is about to be published.
 	allows(s *shard, e *entry.Entry) bool
 	published(e *entry.Entry)
@@ -106,7 +106,7 @@ type write struct {
 	askedAt         uint32 // if loaded, the tick of the LRU clock when the load began
 	seen            version
 	options         writeOptions
-	guard           guard     // may be nil
+	gate            gate      // may be nil
 	postponed       *[]notice // where notices wait, if the caller delivers them itself
 
 	// What the dict holds for the key, live or not. The caller looks it up for the first attempt.
@@ -162,7 +162,7 @@ func (c *core) plan(w *write) (bool, error) {
 		return c.plan(w)
 	}
 	if w.requires != anything && !c.requirementHolds(w) {
-		if w.requires == absence && !w.freeRoomOnly {
+		if w.requires == missing && !w.freeRoomOnly {
 			c.touch(w.old) // as a refused SET NX does
 		}
 		return false, nil
@@ -210,13 +210,13 @@ func (c *core) checkStored(w *write) bool {
 
 // mayHaveDeletedTag reports whether the links of w.stored are worth their cache misses. If a deletion of one of
 // its tags has ended, it has left the dict, which recheck will find. But an Add that finds a value gets no recheck.
-func (c *core) mayHaveDeletedTag(w *write) bool { return c.tags.Deleting() || w.requires == absence }
+func (c *core) mayHaveDeletedTag(w *write) bool { return c.tags.Deleting() || w.requires == missing }
 
 func (c *core) requirementHolds(w *write) bool {
 	switch w.requires {
-	case absence:
+	case missing:
 		return w.old == nil
-	case presence:
+	case present:
 		return w.old != nil
 	}
 	return c.same(w.old, w.seen.entry)
@@ -433,7 +433,7 @@ func (c *core) publish(w *write, e, placed *entry.Entry, deadline int64) outcome
 		}
 	}
 	result := c.recheck(w, current)
-	if result == published && (t == nil || w.guard != nil || w.shape&entry.HasExtras != 0) {
+	if result == published && (t == nil || w.gate != nil || w.shape&entry.HasExtras != 0) {
 		result = c.attach(w, s, e, cost)
 		t = c.dict.tableOf(s)
 	}
@@ -459,8 +459,8 @@ func (c *core) publish(w *write, e, placed *entry.Entry, deadline int64) outcome
 	if s.flights != 0 && !w.unobserved {
 		c.endFlight(s, w.hash, c.hasKeyOf(e), o)
 	}
-	if w.guard != nil {
-		w.guard.published(placed)
+	if w.gate != nil {
+		w.gate.published(placed)
 	}
 	c.resizeOnWrite(s, t, o)
 	s.mu.Unlock()
@@ -472,7 +472,7 @@ func (c *core) publish(w *write, e, placed *entry.Entry, deadline int64) outcome
 }
 
 // attach gives an entry that is about to be published what few need: a table in an empty shard, its
-// shares and its tags. It then asks the guard. The lock is held.
+// shares and its tags. It then asks the gate. The lock is held.
 func (c *core) attach(w *write, s *shard, e *entry.Entry, cost int64) outcome {
 	o := &w.op
 	// Credit is short if the table was dropped, or a share's other holders left, after the write reserved its room.
@@ -486,7 +486,7 @@ func (c *core) attach(w *write, s *shard, e *entry.Entry, cost int64) outcome {
 		}
 		c.addFirstTable(s)
 		spare, o.credit.Bytes = spare-smallestTableCost, o.credit.Bytes-smallestTableCost
-		c.ticker.Wake() // to drop it again, should the guard refuse
+		c.ticker.Wake() // to drop it again, should the gate refuse
 	}
 	shared, ok := c.meter.Attach(e.Shares(), o.cfg.fullBytes(), spare)
 	if !ok {
@@ -496,7 +496,7 @@ func (c *core) attach(w *write, s *shard, e *entry.Entry, cost int64) outcome {
 	if len(w.options.tags) != 0 {
 		o.credit.Bytes -= c.tags.Attach(e.Tags(), w.options.tags, w.hash, w.old.Tags())
 	}
-	if w.guard != nil && !w.guard.allows(s, e) {
+	if w.gate != nil && !w.gate.allows(s, e) {
 		o.credit.Bytes += c.tags.Detach(e.Tags()) + c.meter.Detach(e.Shares())
 		return declined
 	}

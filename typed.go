@@ -1,7 +1,7 @@
 package ember
 
 // What the core cannot do without knowing the types of keys and values, and the helpers of the
-// exported methods. Every function here is compiled again for each Cache[K, V], so each is kept short.
+// exported methods. Every generic function here is compiled again for each Cache[K, V], so each is kept short.
 
 import (
 	"context"
@@ -177,12 +177,4 @@ func assign[T any](option string, argument any, to *T) error {
 
 func mismatch(option string, got, pointerToWanted any) error {
 	return fmt.Errorf("ember: %s: got %T, but this cache needs %s", option, got, fmt.Sprintf("%T", pointerToWanted)[1:])
-}
-
-// findKey returns the entry that isKey accepts, live or not, and its place. No lock is held.
-func (c *core) findKey(hash uint32, isKey func(*entry.Entry) bool) (*entry.Entry, table.Place) {
-	if c.offHeap != nil {
-		return c.findCopy(hash, isKey), table.Place{}
-	}
-	return c.dict.tableFor(hash).Find(hash, isKey)
 }

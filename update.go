@@ -184,7 +184,7 @@ func (c *core) endOverwrite(s *shard, e *entry.Entry) {
 
 // rewrite stores the value of e again with another lifetime, if e is still the key's entry.
 func (c *core) rewrite(e *entry.Entry, life entry.Lifetime, unobserved bool) (bool, error) {
-	if !c.loadValue(e) {
+	if !c.ensureValue(e) {
 		return false, nil
 	}
 	w := write{requires: unchanged, seen: version{entry: e}, keepsOptions: true, keepsValue: true, unobserved: unobserved}

@@ -141,7 +141,7 @@ func (s *soak) runPhase(phase uint64) error {
 	if err != nil {
 		return err
 	}
-	if s.limits.policy < ember.VolatileLRU {
+	if s.limits.policy < ember.VolatileLRU || s.limits.policy == ember.AdaptiveCost {
 		withinLimits := func() bool { return s.cache.Stats().OverLimitTime == 0 }
 		if err := await("a lowered limit to be reached", withinLimits); err != nil {
 			return err
@@ -166,7 +166,7 @@ func (s *soak) randomLimits() limits {
 		l.entries = cmp.Or(l.entries, 10_000)
 	}
 	if s.random.IntN(3) > 0 {
-		l.policy = ember.Policy(s.random.IntN(int(ember.NoEviction) + 1))
+		l.policy = ember.Policy(s.random.IntN(int(ember.AdaptiveCost) + 1))
 	}
 	return l
 }
