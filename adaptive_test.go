@@ -354,7 +354,7 @@ func TestAdaptiveReportsADeclinedLoadAsRejected(t *testing.T) {
 	for key := range 900 {
 		require.NoError(t, c.Set(key, key, ember.Size(900)))
 	}
-	_, err := c.GetOrLoad(t.Context(), -1, func(context.Context, int) (int, error) { return -1, nil }, ember.Size(900<<10))
+	_, err := c.GetOrLoad(context.Background(), -1, func(context.Context, int) (int, error) { return -1, nil }, ember.Size(900<<10))
 	require.NoError(t, err)
 	removed.requireOnly(t, -1, ember.Rejected)
 }

@@ -167,7 +167,7 @@ func (c *core) answerFrom(ctx context.Context, e *entry.Entry, r *request, opts 
 			return c.fallBack(e, errRetryDelayed, r, opts)
 		}
 		if c.claimRefresh(e, now) {
-			c.refresh(ctx, r.loader, opts, []*entry.Entry{e})
+			defer c.refresh(ctx, r.loader, opts, []*entry.Entry{e}) // after the answer, which a quick refresh would overtake
 		}
 	}
 	return c.answerWith(e, r)
