@@ -41,8 +41,8 @@ func (c *core) reserveRoom(w *write, e *entry.Entry, need budget.Room) bool {
 	} else {
 		c.keepTime(o.cfg)
 	}
-	if m := c.sharing.member.Load(); m != nil {
-		c.askForRoom(m, w, need.Bytes)
+	if m := c.sharing.member.Load(); m != nil && !c.askForRoom(m, w, need.Bytes) {
+		return false
 	}
 	if w.freeRoomOnly {
 		e.InitField(w.field)
@@ -125,7 +125,8 @@ func (c *core) confirmFull(w *write, e *entry.Entry, need budget.Room) error {
 	if w.freeRoomOnly {
 		return ErrOutOfMemory
 	}
-	if m := c.sharing.member.Load(); m != nil && m.Claim(need.Bytes) {
+	fits := func(need, used, limit int64) bool { return need <= 0 || need <= limit-used }
+	if m := c.sharing.member.Load(); m != nil && fits(need.Entries, c.budget.Entries(), c.budget.Limit().Entries) && m.Claim(need.Bytes) {
 		return nil
 	}
 	policy, limit, bytesBefore := w.op.cfg.policy, c.budget.Limit(), c.budget.Bytes()
@@ -156,7 +157,6 @@ func (c *core) confirmFull(w *write, e *entry.Entry, need budget.Room) error {
 		c.releaseCredit(&w.op)
 	}
 	stored.Bytes += c.overheadBytes()
-	fits := func(need, used, limit int64) bool { return need <= 0 || need <= limit-used }
 	if c.budget.Bytes() < bytesBefore || fits(need.Entries, stored.Entries, limit.Entries) && fits(need.Bytes, stored.Bytes, limit.Bytes) {
 		runtime.Gosched()
 		return nil

@@ -132,6 +132,9 @@ func (cfg *config) terms() share.Terms {
 	} else if cfg.policy.class() == table.Timed {
 		terms.Victims = share.SomeEntries
 	}
+	if cfg.retryDelay != 0 {
+		terms.SpareDivisor = failureShare
+	}
 	return terms
 }
 
@@ -223,19 +226,25 @@ func (c *core) mostOfBudget(need int64) int64 {
 }
 
 // askForRoom gives w credit for need bytes if m's pool can find them. If not, the write evicts as usual.
-func (c *core) askForRoom(m *share.Member, w *write, need int64) {
+// It reports false if the write has turned out to be too large, so that evicting would empty the cache for nothing.
+func (c *core) askForRoom(m *share.Member, w *write, need int64) bool {
 	c.readClockIfNeeded(&w.op) // before there is credit to lose to a panic
 	c.helpGuard(w.hash, need)
 	ask := m.Ask
 	if w.freeRoomOnly {
 		ask = m.AskIdle
 	}
-	for !c.budget.Reserve(budget.Room{Bytes: need}, &w.op.credit, c.budget.Wanted()) {
+	for !c.budget.Reserve(budget.Room{Bytes: need}, &w.op.credit, c.bytesToLeave(c.config.Load())) { // the pool's terms follow the latest config
 		tooLarge := need > c.budget.Limit().Bytes-smallestTableCost && !w.freeRoomOnly // even if it evicted everything
-		if again := tooLarge && m.Claim(need) || ask(need); !again {
-			return
+		switch {
+		case tooLarge && m.Claim(need):
+		case tooLarge && !w.keepsValue && need > max(m.Most(), c.budget.Limit().Bytes): // so the next attempt is sure to refuse it
+			return false
+		case !ask(need):
+			return true
 		}
 	}
+	return true
 }
 
 // idleBytes returns the bytes that the cache can add with no eviction anywhere.
@@ -270,6 +279,8 @@ func (c *core) addSharing(stats *Stats) {
 
 // evictExcess frees about that many bytes of a cache that is above its limit, and reports false if it ran out of victims.
 func (c *core) evictExcess(bytes int64) (found bool) {
+	c.lazy.owing.Add(1) // Close must wait for the notices, though this call may come from another cache
+	defer c.lazy.endOwing()
 	o := c.begin()
 	o.reclaiming = true
 	c.readClockIfNeeded(&o)
@@ -299,7 +310,13 @@ func (c *core) finishInBackground(o *operation) {
 	for _, n := range j.notices {
 		j.objects, j.bytes = j.objects+1, j.bytes+c.layout.Cost(n.entry)
 	}
-	c.runLazily(j)
+	switch {
+	case len(j.notices) == 0 || c.enqueue(j, false):
+	case c.config.Load().closed:
+		c.enqueue(j, true) // the queue refused it without being full
+	default:
+		c.runInline(j)
+	}
 }
 
 // A member is a cache as its pool sees it.

@@ -291,3 +291,41 @@ func TestBudgetErrorsNameTheirCause(t *testing.T) {
 	}
 	assert.NoError(t, member.Configure(ember.WithMinMemory(sharedSize/2)), "a refused floor sets nothing aside")
 }
+
+func TestAMemberWithARetryDelayGetsAndKeepsItsRoom(t *testing.T) {
+	b := ember.WithBudget(openBudget(t))
+	other, c := sizedInts(t, b), sizedInts(t, b, ember.WithRetryDelay(time.Second))
+	setSized(t, c, 0, 800)
+	assert.Equal(t, 800, c.Len())
+	for i := range 100 {
+		readEvenly(t, c, 600, 100)
+		setSized(t, other, i*100, (i+1)*100)
+	}
+	assert.Greater(t, c.Len(), 400)
+}
+
+func TestConcurrentWritesAreNotRefusedWhileAnotherMemberCanEvict(t *testing.T) {
+	for range 25 {
+		b := ember.WithBudget(openBudget(t))
+		full, keeper := sizedInts(t, b), sizedInts(t, b, ember.WithPolicy(ember.NoEviction))
+		setSized(t, full, 0, 1000)
+		var writers sync.WaitGroup
+		for i := range 8 {
+			writers.Go(func() {
+				for key := i * 20; key < (i+1)*20; key++ {
+					assert.NoError(t, keeper.Set(key, 5*sizedEntry))
+				}
+			})
+		}
+		writers.Wait()
+	}
+}
+
+func TestAValueThatABudgetCannotHoldDoesNotEmptyItsCache(t *testing.T) {
+	b := ember.WithBudget(openBudget(t))
+	keeper, c := sizedInts(t, b, ember.WithPolicy(ember.VolatileLRU)), sizedInts(t, b)
+	setSized(t, keeper, 0, 700)
+	setSized(t, c, 0, 200)
+	assert.ErrorIs(t, c.Set(-1, sharedSize/2), ember.ErrTooLarge)
+	assert.Equal(t, 200, c.Len())
+}

@@ -211,6 +211,8 @@ func (f *Forecast) Follow(held, limit Size) {
 		entriesWhenFull = min(entriesWhenFull, float64(limit.Bytes)*float64(held.Entries)/float64(max(held.Bytes, 1)))
 	}
 	f.fitRate(entriesWhenFull)
+	// Small entries that expire leave the cache but not the miniatures, so bytes alone would let those grow with the cache.
+	limit.Entries = min(limit.Entries, int64(4*mostEntries/f.Rate()))
 	if scaled := limit.times(f.Rate()); !scaled.near(f.limit) {
 		f.limit = scaled
 		for size, m := range f.miniatures {

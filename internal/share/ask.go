@@ -21,16 +21,18 @@ func (m *Member) Ask(need int64) bool {
 }
 
 // Claim is Ask for a write that would otherwise fail. It takes from anyone, and passes the guard's ceiling.
+// It reports false only if the bytes are not to be had.
 func (m *Member) Claim(need int64) bool { return m.obtain(need, true) }
 
 // AskIdle is Ask for a write that must make nobody evict.
 func (m *Member) AskIdle(need int64) bool {
 	m.pool.mu.Lock()
 	defer m.pool.mu.Unlock()
-	wanted := m.used() + m.cache.Wanted() + need
-	if !m.left {
-		m.pool.takeIdle(m, wanted)
+	if m.left {
+		return false
 	}
+	wanted := m.occupied() + need
+	m.pool.takeIdle(m, wanted)
 	return m.limit >= wanted
 }
 
@@ -48,9 +50,18 @@ func (m *Member) Idle() int64 {
 	return min(limit, p.most(m, p.room())) - m.used()
 }
 
+// occupied returns the part of m's limit that a write cannot have without evicting.
+func (m *Member) occupied() int64 {
+	bytes := m.used() + m.cache.Wanted()
+	if m.terms.SpareDivisor != 0 {
+		bytes += m.limit / m.terms.SpareDivisor
+	}
+	return bytes
+}
+
 // needed returns the part of m's limit that is not idle.
 func (m *Member) needed() int64 {
-	return max(m.used()+m.cache.Wanted()+min(m.slack, m.limit/4), m.terms.Floor, 1) // a limit of 0 reads as none
+	return max(m.occupied()+min(m.slack, m.limit/4), m.terms.Floor, 1) // a limit of 0 reads as none
 }
 
 // Most returns the highest limit that m could have now.
@@ -89,9 +100,9 @@ func (m *Member) plan(need int64, urgent bool) (donor *Member, bytes int64, rais
 	p.addTurnover(m.unheard.Swap(0))
 	m.slack = max(m.slack, need)
 	m.patience.Store(0)
-	wanted, old := m.used()+m.cache.Wanted()+need, m.limit
+	wanted, old := m.occupied()+need, m.limit
 	if wanted <= old {
-		return nil, 0, !urgent // a write that failed all the same did not fail for want of bytes
+		return nil, 0, true // another write has got room meanwhile
 	}
 	if p.takeIdle(m, wanted); m.limit >= wanted {
 		return nil, 0, true
@@ -99,6 +110,11 @@ func (m *Member) plan(need int64, urgent bool) (donor *Member, bytes int64, rais
 	if donor, bytes = p.chooseDonor(m, min(wanted-m.limit, need), urgent); donor != nil {
 		donor.setLimit(donor.limit - bytes)
 		return donor, bytes, false
+	}
+	if urgent || m.limit < m.terms.Floor {
+		if donor, bytes = p.findLaggard(m, min(wanted, p.most(m, p.room()))-m.limit); donor != nil {
+			return donor, bytes, false
+		}
 	}
 	if urgent {
 		m.raise(min(p.freeIn(m, p.Size()), wanted-m.limit+m.limit/64))
@@ -147,6 +163,16 @@ func (p *Pool) takeIdle(m *Member, wanted int64) {
 			m.raise(p.free(m))
 		}
 	}
+}
+
+// findLaggard returns a member that has yet to evict down to its limit, and how much of short bytes it owes. It may return nil.
+func (p *Pool) findLaggard(m *Member, short int64) (donor *Member, bytes int64) {
+	for _, other := range p.members {
+		if bytes = min(short, min(other.used(), other.held)-max(other.limit, other.kept())); other != m && bytes > 0 {
+			return other, bytes
+		}
+	}
+	return nil, 0
 }
 
 // chooseDonor returns the member that should evict for m, which lacks short bytes, and how much. It may return nil.

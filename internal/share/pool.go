@@ -62,6 +62,8 @@ type Terms struct {
 	Floor, Cap int64
 	Victims    Victims
 	OffHeap    bool // GOMEMLIMIT does not count it, so the guard takes nothing from it
+	// SpareDivisor is not 0 if the cache evicts to keep that part of its limit unused.
+	SpareDivisor int64
 }
 
 // leastShareDivisor sets the part of an equal share that a member gets on asking, whatever its forecast says.
@@ -294,6 +296,7 @@ func (p *Pool) fit() {
 // shrink takes idle room first, all of it, so that nobody grows while others are still evicting.
 func (p *Pool) shrink() {
 	for _, m := range p.members {
+		m.patience.Store(0) // or it might evict, even below its floor, before it gets room back
 		m.releaseIdle(m.limit)
 	}
 	p.takeInProportion(func(m *Member) int64 { return max(m.kept(), p.leastShare(m)) })

@@ -251,3 +251,17 @@ func TestTheSumNeverPassesTheSize(t *testing.T) {
 		}
 	}
 }
+
+func TestAFloorHoldsWhileOthersHaveYetToEvict(t *testing.T) {
+	for _, victims := range []Victims{AnyEntry, NoEntry} {
+		p := NewPool(poolSize)
+		floored, other := join(t, p, Terms{Floor: poolSize / 4, Victims: victims}), join(t, p, Terms{})
+		floored.fill(100)
+		other.fill(10_000)
+		before := p.Used()
+		require.NoError(t, p.Resize(poolSize/4))
+		floored.fill(2000)
+		assert.EqualValues(t, 2100*entry, floored.bytes)
+		assert.LessOrEqual(t, floored.bytes+other.bytes, before)
+	}
+}
