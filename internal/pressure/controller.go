@@ -6,7 +6,8 @@ package pressure
 //   - The need is what the process cannot do without: its live memory, or its pinned memory less a small allowance.
 //   - Above the high mark, the controller cuts: it lowers the ceiling so as to bring the need to the target,
 //     and further if the need is rising.
-//     Below the target it gives room back, never more than would bring the need there. Between them it does nothing.
+//     Below the target it gives room back, never more than would bring the need there. Between them it only
+//     lets members that are below their reserve grow, for as long as the need does not rise.
 //   - A cut shows only in a collection that began after its evictions. Until then only a further rise is answered.
 //   - A cut has paid if the memory that it should have freed is gone. After two that have not, the controller
 //     stops, and returns the room step by step, until the need rises again.
@@ -168,6 +169,11 @@ func (c *controller) step(r Reading, members usages) int64 {
 		c.giveBack(s, s.share(c.target)-recentNeed, members)
 	case c.follows:
 		c.ceiling = min(c.ceiling, max(members.largest(), c.reserve(s)))
+	case recentNeed < s.share(c.high) && s.need-c.worst.need < s.noise()/2 && s.used-members.under(0) < s.limit/reserveDivisor:
+		// A spike of the program's own that ends looks like a cut that paid, and each would take more for good.
+		// Even if all of the need were the members', two such steps would not pass the high mark.
+		room := float64(s.share(c.high)-recentNeed) / 2 * float64(s.used) / float64(s.need+1)
+		c.ceiling = max(c.ceiling, members.raisedBy(c.ceiling, int64(room)+lowestCeiling))
 	}
 	return c.ceiling
 }

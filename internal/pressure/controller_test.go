@@ -136,6 +136,19 @@ func TestRoomComesBackWhenEvictingFreesNothing(t *testing.T) {
 	assert.Equal(t, c.Cap, c.Used)
 }
 
+func TestSpikesDoNotWearDownASmallCache(t *testing.T) {
+	c := busyCache(percent)
+	m := newModel(newGuarded(), 0, c)
+	m.noise = percent
+	for range 20 {
+		m.own = 92 * percent
+		m.run(2)
+		m.own = 82 * percent // above the target, and below the high mark
+		m.run(40)
+	}
+	assert.Equal(t, c.Cap, c.Used)
+}
+
 func TestAnAutomaticSizeLeavesAThirdFree(t *testing.T) {
 	c := &modelCache{Usage: Usage{Cap: Unlimited}, weight: 1, writes: 5 * percent}
 	m := newModel(newAutomatic(), 10*percent, c)
