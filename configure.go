@@ -67,6 +67,7 @@ type config struct {
 	upgrading      *entryNeeds // what a Configure call is giving the stored ones now
 	updatesInPlace bool        // a write that keeps an entry's options may replace its value in place
 	setsInPlace    bool        // so may Set, if the entry has no deadline
+	timeless       bool        // by default an entry neither expires nor turns stale
 	format         fieldFormat // the policy's
 	inherited      uint32      // the field that stands for one written under another policy
 	closed         bool
@@ -169,7 +170,8 @@ func (c *core) swap(old, cfg *config) bool {
 	}
 	cfg.updatesInPlace = c.layout.WordValues() && !cfg.offHeap && !cfg.closed && !c.listening && !cfg.policy.ignoresReads() && cfg.refreshAfter == 0 &&
 		(c.meter.fixedValues || !cfg.needs.measures)
-	cfg.setsInPlace = cfg.updatesInPlace && cfg.ttl == 0 && cfg.idle == 0
+	cfg.timeless = cfg.ttl == 0 && cfg.idle == 0 && cfg.refreshAfter == 0
+	cfg.setsInPlace = cfg.updatesInPlace && cfg.timeless
 	return c.config.CompareAndSwap(old, cfg)
 }
 

@@ -88,7 +88,7 @@ type freeQueue struct {
 	freed atomic.Uint64
 	// Values that have left the cache but are still leased.
 	heldObjects, heldBytes atomic.Int64
-	owing                  atomic.Int64 // loads that may have woken their callers, but still owe notices
+	owing                  atomic.Int64 // loads that may have woken their callers, and evictions for other caches, that still owe notices
 	awaited                atomic.Bool  // Close has waited for them
 
 	mu             sync.Mutex // guards the rest

@@ -21,7 +21,10 @@ func (c *core) unlinkIf(hash uint32, match func(*entry.Entry) bool, o *operation
 	s := c.dict.shardOf(hash)
 	s.mu.Lock()
 	t := c.dict.tableOf(s)
-	e, at := t.Find(hash, match)
+	e, at := t.First(hash)
+	if e != nil && !match(e) {
+		e, at = t.Find(hash, match)
+	}
 	cause, ok := judge(s, e)
 	if !ok || e == nil {
 		s.mu.Unlock()

@@ -225,6 +225,10 @@ func (c *core) requirementHolds(w *write) bool {
 // planTimes sets w's lifetime, its deadline, and when its value turns stale.
 func (c *core) planTimes(w *write) {
 	o := &w.op
+	if o.cfg.timeless && !w.keepsOptions && !w.hasTimes && !w.options.hasTimes() {
+		w.life, w.deadline, w.staleAt = entry.Endless, clock.Never, clock.Never
+		return
+	}
 	w.life = c.lifetimeFor(w)
 	if w.life != entry.Endless {
 		c.readClock(o)

@@ -129,3 +129,8 @@ func (o *writeOptions) add(opts []SetOption, source *clock.Clock) error {
 	}
 	return nil
 }
+
+// hasTimes reports whether any option bears on when the entry expires or turns stale.
+func (o *writeOptions) hasTimes() bool {
+	return o.expiry != noOption || o.life.Idle != 0 || o.refreshAfter != 0
+}

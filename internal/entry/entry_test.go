@@ -69,3 +69,17 @@ func TestEveryShapeReadsBackAndCostsWhatIsAllocated(t *testing.T) {
 		checkShapes(t, strings.Repeat("k", length), &length)
 	}
 }
+
+func TestHasKeyComparesEveryByte(t *testing.T) {
+	l := LayoutOf[string, int]()
+	for length := range MaxText + 3 {
+		key := strings.Repeat("k", length)
+		e := New(&l, 0, 0, key, 0)
+		require.True(t, HasKey[string](&l)(e, strings.Clone(key)))
+		require.False(t, HasKey[string](&l)(e, key+"k"))
+		for i := range length {
+			require.False(t, HasKey[string](&l)(e, key[:i]))
+			require.False(t, HasKey[string](&l)(e, key[:i]+"x"+key[i+1:]), "byte %d of %d", i, length)
+		}
+	}
+}

@@ -174,11 +174,24 @@ func (l *Layout) text(e *Entry) string {
 // inlines where it is called once, far beyond its limit for a function.
 func HasKey[K comparable](l *Layout) func(*Entry, K) bool {
 	return func(e *Entry, key K) bool {
-		if unsafe.Sizeof(key) == unsafe.Sizeof("") && Shape(atomic.LoadUint32(&e.meta))&hasText != 0 {
-			length := (*byte)(unsafe.Add(unsafe.Pointer(e), l.textOffset))
-			return unsafe.String((*byte)(unsafe.Add(unsafe.Pointer(length), 1)), *length) == *(*string)(unsafe.Pointer(&key))
+		if unsafe.Sizeof(key) != unsafe.Sizeof("") || Shape(atomic.LoadUint32(&e.meta))&hasText == 0 {
+			return *(*K)(unsafe.Add(unsafe.Pointer(e), l.keyOffset)) == key
 		}
-		return *(*K)(unsafe.Add(unsafe.Pointer(e), l.keyOffset)) == key
+		// Blocks of a fixed size, which may overlap, are compared in registers. Strings would cost a call.
+		type half = [textStep / 2]byte
+		type block = [textStep]byte
+		text := *(*string)(unsafe.Pointer(&key))
+		a, b, n := unsafe.Add(unsafe.Pointer(e), l.textOffset+1), unsafe.Pointer(unsafe.StringData(text)), len(text)
+		switch {
+		case int(*(*byte)(unsafe.Add(a, -1))) != n:
+			return false
+		case n >= textStep:
+			return *(*block)(a) == *(*block)(b) && *(*block)(unsafe.Add(a, n-textStep)) == *(*block)(unsafe.Add(b, n-textStep)) &&
+				(n <= 2*textStep || *(*block)(unsafe.Add(a, textStep)) == *(*block)(unsafe.Add(b, textStep)))
+		case n >= textStep/2:
+			return *(*half)(a) == *(*half)(b) && *(*half)(unsafe.Add(a, n-textStep/2)) == *(*half)(unsafe.Add(b, n-textStep/2))
+		}
+		return unsafe.String((*byte)(a), n) == text
 	}
 }
 
