@@ -62,16 +62,16 @@ func (c *core) joinGuard() {
 	}
 }
 
-// helpGuard is called by a write of need bytes, with no lock and no credit held.
-func (c *core) helpGuard(hash uint32, need int64) {
+// helpGuard is called by w, which needs that many bytes, with no lock and no credit held.
+func (c *core) helpGuard(w *write, need int64) {
 	if !c.sharing.guarded.Load() {
 		return
 	}
-	if hash%writesPerPoll == 0 || need >= bytesPerPoll {
+	if w.hash%writesPerPoll == 0 || need >= bytesPerPoll {
 		pressure.Poll()
 	}
-	if !c.sweepStep() && c.budget.FreeBytes() < 0 {
-		c.evictExcess(helpFactor * need)
+	if !c.sweepStep(w.postponed) && c.budget.FreeBytes() < 0 {
+		c.evictExcess(helpFactor*need, w.postponed)
 	}
 }
 
@@ -113,7 +113,7 @@ func (s *sweep) takes(address uintptr) bool {
 }
 
 // sweepStep advances the sweep, and reports false if there is none.
-func (c *core) sweepStep() bool {
+func (c *core) sweepStep(postponed *[]notice) bool {
 	s := c.sharing.sweep.Load()
 	if s == nil {
 		return false
@@ -139,7 +139,7 @@ func (c *core) sweepStep() bool {
 	if cursor >= endOfWalk {
 		c.sharing.sweep.CompareAndSwap(s, nil)
 	}
-	c.finishInBackground(&o)
+	c.finishInBackground(&o, postponed)
 	return true
 }
 

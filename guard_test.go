@@ -4,6 +4,7 @@ package ember
 
 import (
 	"bytes"
+	"context"
 	"log/slog"
 	"os"
 	"os/exec"
@@ -21,6 +22,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/ember/ember/internal/pressure"
+	"github.com/ember/ember/internal/share"
 )
 
 const (
@@ -233,7 +235,7 @@ func TestASweepEmptiesWholeRegions(t *testing.T) {
 	}
 	c.core.budget.SetMaxBytes(c.Stats().UsedBytes * 3 / 4)
 	c.core.startSweep()
-	for c.core.sweepStep() {
+	for c.core.sweepStep(nil) {
 		continue
 	}
 	left := map[int]int{}
@@ -250,4 +252,34 @@ func TestASweepEmptiesWholeRegions(t *testing.T) {
 	for _, n := range left {
 		assert.Equal(t, perRegion, n)
 	}
+}
+
+func TestALoadThatHelpsTheGuardCallsTheListenerOnlyAfterItsFlight(t *testing.T) {
+	const size = 1 << 20
+	var c *Cache[int, int]
+	reloads := 0
+	load := func(context.Context, int) (int, error) { return 1, nil }
+	c, err := New[int, int](WithMaxMemory(size), WithPolicy(AllKeysLRU), WithOnRemove(func(_, _ int, cause Cause) {
+		if cause == Evicted && reloads == 0 {
+			reloads++
+			ctx, cancel := context.WithTimeout(context.Background(), 10*time.Second)
+			defer cancel()
+			_, err := c.GetOrLoad(ctx, -1, load)
+			assert.NoError(t, err)
+		}
+	}))
+	require.NoError(t, err)
+	defer c.Close()
+	c.core.ticker.Stop()
+	require.NoError(t, c.core.joinPool(share.NewPool(uncapped), c.core.config.Load()))
+	for key := range 500 {
+		require.NoError(t, c.Set(key, key, Size(1000)))
+	}
+	c.core.sharing.guarded.Store(true)
+	c.core.sharing.member.Load().SetTerms(share.Terms{Cap: c.Stats().UsedBytes - 5000})
+	c.core.lazy.bytes = size // the queue is full
+
+	_, err = c.GetOrLoad(context.Background(), -1, load, Size(1000))
+	require.NoError(t, err)
+	assert.Equal(t, 1, reloads)
 }

@@ -183,7 +183,7 @@ func sliceFor(tenacity int) time.Duration {
 // reclaimSlice evicts toward a lowered limit for one slice of time. It reports whether another slice would get further.
 func (c *core) reclaimSlice() bool {
 	start, slice := time.Now(), sliceFor(c.config.Load().tenacity)
-	for c.sweepStep() {
+	for c.sweepStep(nil) {
 		if time.Since(start) >= slice {
 			return true
 		}

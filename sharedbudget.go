@@ -140,7 +140,8 @@ func (cfg *config) terms() share.Terms {
 
 // sharing is a cache's state as a member. It changes under core.configuring.
 type sharing struct {
-	member     atomic.Pointer[share.Member] // nil outside a pool
+	member     atomic.Pointer[share.Member]    // nil outside a pool
+	cleanup    atomic.Pointer[runtime.Cleanup] // ends the membership of a cache that is dropped
 	guarded    atomic.Bool
 	guardable  bool
 	valueType  reflect.Type
@@ -167,7 +168,8 @@ func (c *core) joinPool(pool *share.Pool, cfg *config) error {
 	m, err := pool.Join(&member{weak.Make(c), c.budget, c.forecast}, cfg.terms())
 	if err == nil {
 		c.sharing.member.Store(m)
-		runtime.AddCleanup(c, (*share.Member).Leave, m)
+		cleanup := runtime.AddCleanup(c, (*share.Member).Leave, m)
+		c.sharing.cleanup.Store(&cleanup)
 	}
 	return err
 }
@@ -177,6 +179,9 @@ func (c *core) leavePool() {
 	if m := c.sharing.member.Swap(nil); m != nil {
 		m.Leave()
 		c.sharing.guarded.Store(false)
+	}
+	if cleanup := c.sharing.cleanup.Swap(nil); cleanup != nil {
+		cleanup.Stop()
 	}
 }
 
@@ -229,7 +234,7 @@ func (c *core) mostOfBudget(need int64) int64 {
 // It reports false if the write has turned out to be too large, so that evicting would empty the cache for nothing.
 func (c *core) askForRoom(m *share.Member, w *write, need int64) bool {
 	c.readClockIfNeeded(&w.op) // before there is credit to lose to a panic
-	c.helpGuard(w.hash, need)
+	c.helpGuard(w, need)
 	ask := m.Ask
 	if w.freeRoomOnly {
 		ask = m.AskIdle
@@ -278,7 +283,7 @@ func (c *core) addSharing(stats *Stats) {
 }
 
 // evictExcess frees about that many bytes of a cache that is above its limit, and reports false if it ran out of victims.
-func (c *core) evictExcess(bytes int64) (found bool) {
+func (c *core) evictExcess(bytes int64, postponed *[]notice) (found bool) {
 	c.lazy.owing.Add(1) // Close must wait for the notices, though this call may come from another cache
 	defer c.lazy.endOwing()
 	o := c.begin()
@@ -296,7 +301,7 @@ func (c *core) evictExcess(bytes int64) (found bool) {
 		}
 	}
 	v.mu.Unlock()
-	c.finishInBackground(&o)
+	c.finishInBackground(&o, postponed)
 	if c.budget.Exceeded() {
 		c.ticker.Wake()
 	}
@@ -304,7 +309,8 @@ func (c *core) evictExcess(bytes int64) (found bool) {
 }
 
 // finishInBackground is finish on a goroutine that does not expect this cache's listener, and may hold a lock that it takes.
-func (c *core) finishInBackground(o *operation) {
+// If the queue is full, the notices go to postponed, unless that is nil.
+func (c *core) finishInBackground(o *operation, postponed *[]notice) {
 	c.releaseCredit(o)
 	j := &job{notices: o.takeNotices(nil)}
 	for _, n := range j.notices {
@@ -314,6 +320,8 @@ func (c *core) finishInBackground(o *operation) {
 	case len(j.notices) == 0 || c.enqueue(j, false):
 	case c.config.Load().closed:
 		c.enqueue(j, true) // the queue refused it without being full
+	case postponed != nil:
+		*postponed = append(*postponed, j.notices...)
 	default:
 		c.runInline(j)
 	}
@@ -334,7 +342,7 @@ func (m *member) MissCost() float64                  { return m.forecast.MissCos
 
 func (m *member) Evict(bytes int64) bool {
 	c := m.cache.Value()
-	return c != nil && c.evictExcess(bytes)
+	return c != nil && c.evictExcess(bytes, nil)
 }
 
 func (m *member) EvictLater(byAddress bool) {

@@ -8,6 +8,7 @@ package ember
 import (
 	"fmt"
 	"runtime"
+	"unsafe"
 
 	"golang.org/x/exp/constraints"
 
@@ -65,7 +66,7 @@ func (c *Cache[K, V]) compute(key K, decide func(V, bool) (V, Op), opts []SetOpt
 			return old, e != nil, nil
 		case Write:
 			keepsAll := e != nil && (onCreationOnly || len(opts) == 0)
-			if keepsAll && c.overwrite(hash, e, at, value, &seen) {
+			if keepsAll && c.core.overwrite(e, at, unsafe.Pointer(&value), &seen) {
 				return value, true, nil
 			}
 			var w write
@@ -138,39 +139,25 @@ func (c *core) isVersion(e *entry.Entry, v *version) bool {
 	return c.same(e, v.entry) && (e == nil || c.offHeap != nil || c.layout.Word(e) == v.word)
 }
 
-// overwrite replaces the value in e, which was found at that place, and reports whether it could.
-// Unless seen is nil, that must be the key's version.
-func (c *Cache[K, V]) overwrite(hash uint32, e *entry.Entry, at table.Place, value V, seen *version) bool {
-	s := c.core.lockForOverwrite(hash, e, at, seen)
-	if s == nil {
-		return false
-	}
-	entry.StoreWord(&c.core.layout, e, value)
-	c.core.endOverwrite(s, e)
-	return true
-}
-
-// lockForOverwrite returns e's shard, locked, if e is still at its place, is live, and would differ
-// from a new entry only in its value. It declines during a resize, which every write must advance.
-func (c *core) lockForOverwrite(hash uint32, e *entry.Entry, at table.Place, seen *version) *shard {
+// overwrite replaces the value in e with the one at value, and reports whether it could: if e is still at
+// its place, is live, and would differ from a new entry only in its value. Unless seen is nil, that must be
+// the key's version. It declines during a resize, which every write must advance.
+func (c *core) overwrite(e *entry.Entry, at table.Place, value unsafe.Pointer, seen *version) bool {
 	cfg, meta, bound := c.config.Load(), e.Meta(), clock.Past
 	if !cfg.updatesInPlace || meta.Has(entry.Larger) || meta.Has(entry.HasSize) && (!c.meter.fixedValues || e.Is(entry.Stated)) {
-		return nil
+		return false
 	}
 	if meta.Has(entry.HasDeadline) && e.Timed() {
 		bound = c.clock.Bound()
 	}
-	s := c.dict.shardOf(hash)
+	s := c.dict.shardOf(e.Hash())
 	s.mu.Lock()
 	t := c.dict.tableOf(s)
 	if !at.Holds(e, t) || t.Next() != nil || bound >= e.SteadyDeadline() || c.config.Load() != cfg || seen != nil && !c.isVersion(e, seen) {
 		s.mu.Unlock()
-		return nil
+		return false
 	}
-	return s
-}
-
-func (c *core) endOverwrite(s *shard, e *entry.Entry) {
+	c.layout.StoreWord(e, value)
 	if s.flights != 0 {
 		var o operation
 		c.endFlight(s, e.Hash(), c.hasKeyOf(e), &o)
@@ -180,6 +167,7 @@ func (c *core) endOverwrite(s *shard, e *entry.Entry) {
 	if !c.recency.IsCurrent(uint32(e.Meta())) {
 		c.touch(e)
 	}
+	return true
 }
 
 // rewrite stores the value of e again with another lifetime, if e is still the key's entry.

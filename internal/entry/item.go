@@ -257,13 +257,13 @@ func WordOf[V any](l *Layout, value V) uintptr {
 	return *(*uintptr)(unsafe.Pointer(&value))
 }
 
-// StoreWord replaces the value of a published entry. It requires WordValues.
-func StoreWord[V any](l *Layout, e *Entry, value V) {
+// StoreWord replaces the value of a published entry with the one at value. It requires WordValues.
+func (l *Layout) StoreWord(e *Entry, value unsafe.Pointer) {
 	word := unsafe.Add(unsafe.Pointer(e), valueOffset)
 	if l.word == pointerWord {
-		atomic.StorePointer((*unsafe.Pointer)(word), *(*unsafe.Pointer)(unsafe.Pointer(&value)))
+		atomic.StorePointer((*unsafe.Pointer)(word), *(*unsafe.Pointer)(value))
 	} else {
-		atomic.StoreUintptr((*uintptr)(word), *(*uintptr)(unsafe.Pointer(&value)))
+		atomic.StoreUintptr((*uintptr)(word), *(*uintptr)(value))
 	}
 }
 

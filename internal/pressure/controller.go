@@ -261,7 +261,11 @@ func (c *controller) lower(s state, held, excess int64, members usages) (probe b
 	default:
 		keep = held
 	}
-	c.ceiling, c.worst, c.probed = min(c.ceiling, members.ceilingFor(keep)), s, c.probed || probe
+	ceiling := members.ceilingFor(keep)
+	if held == floors { // there is nothing to take, and a cache that has yet to fill is not the cause
+		ceiling = max(reserve, lowestCeiling)
+	}
+	c.ceiling, c.worst, c.probed = min(c.ceiling, ceiling), s, c.probed || probe
 	return probe
 }
 

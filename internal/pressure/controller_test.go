@@ -164,3 +164,12 @@ func TestLiftingTheProcessLimitLiftsTheCeiling(t *testing.T) {
 	assert.Less(t, m.ceiling, int64(50*percent))
 	assert.Equal(t, int64(Unlimited), m.step(Reading{Limit: Unlimited}, usages{m.caches[0].Usage}))
 }
+
+func TestACacheThatWasEmptyDuringASpikeCanFillItsReserve(t *testing.T) {
+	c := &modelCache{Usage: Usage{Cap: 20 * percent}, weight: 1}
+	m := newModel(newGuarded(), 92*percent, c)
+	m.run(2)
+	m.own, c.writes = 82*percent, percent
+	m.run(3)
+	assert.EqualValues(t, 3*percent, c.Used)
+}
