@@ -3,7 +3,7 @@ module github.com/ember/ember/contrib/emberotel
 go 1.25.0
 
 require (
-	github.com/ember/ember v0.0.0-20270102101426-3f720932d086
+	github.com/ember/ember v0.0.0-20270102110603-0ace047f1a3b
 	github.com/stretchr/testify v1.12.1
 	go.opentelemetry.io/otel v1.46.0
 	go.opentelemetry.io/otel/metric v1.46.0

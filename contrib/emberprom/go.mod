@@ -4,7 +4,7 @@ go 1.25.0
 
 require (
 	github.com/prometheus/client_golang v1.24.1
-	github.com/ember/ember v0.0.0-20270102101426-3f720932d086
+	github.com/ember/ember v0.0.0-20270102110603-0ace047f1a3b
 	github.com/stretchr/testify v1.12.1
 )
 
