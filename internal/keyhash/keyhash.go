@@ -152,6 +152,9 @@ func (h *Hasher[K]) Inline() func(K) uint32 {
 }
 
 func (h *Hasher[K]) hashSlow(key K) uint32 {
+	if unsafe.Sizeof(key) == unsafe.Sizeof(any(nil)) && any(key) == nil {
+		return 0 // under the tag purego, maphash panics on a nil interface
+	}
 	switch h.method {
 	case byRuntime:
 		return uint32(maphash.Comparable(h.seed, key))
