@@ -272,7 +272,7 @@ func (c *Cache[K, V]) Peek(key K) (value V, ok bool) {
 func (c *Cache[K, V]) Set(key K, value V, opts ...SetOption) error {
 	hash := c.hasher.Inline()(key)
 	stored, at := c.find(hash, key)
-	if len(opts) == 0 && stored != nil && c.core.config.Load().setsInPlace && !stored.Timed() && c.core.overwrite(stored, at, unsafe.Pointer(&value), nil) {
+	if len(opts) == 0 && stored != nil && c.core.config.Load().setsInPlace && !stored.Timed() && c.core.overwrite(stored, at, unsafe.Pointer(&value), nil, nil) {
 		return nil
 	}
 	var w write // a literal would be built apart and then copied
@@ -294,7 +294,7 @@ func (c *Cache[K, V]) Add(key K, value V, opts ...SetOption) (bool, error) {
 func (c *Cache[K, V]) Replace(key K, value V, opts ...SetOption) (bool, error) {
 	hash := c.hasher.Hash(key)
 	stored, at := c.find(hash, key)
-	if len(opts) == 0 && stored != nil && c.core.overwrite(stored, at, unsafe.Pointer(&value), nil) {
+	if len(opts) == 0 && stored != nil && c.core.overwrite(stored, at, unsafe.Pointer(&value), nil, nil) {
 		return true, nil
 	}
 	var w write

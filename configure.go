@@ -65,8 +65,8 @@ type config struct {
 	// What follows is derived from the above.
 	needs          entryNeeds  // of new entries
 	upgrading      *entryNeeds // what a Configure call is giving the stored ones now
-	updatesInPlace bool        // a write that keeps an entry's options may replace its value in place
-	setsInPlace    bool        // so may Set, if the entry has no deadline
+	updatesInPlace bool        // a write may replace a value in its entry
+	setsInPlace    bool        // Set needs no plan for that, if the entry has no deadline
 	timeless       bool        // by default an entry neither expires nor turns stale
 	format         fieldFormat // the policy's
 	inherited      uint32      // the field that stands for one written under another policy
@@ -168,8 +168,7 @@ func (c *core) swap(old, cfg *config) bool {
 	if cfg.upgrading != nil {
 		cfg.needs = cfg.needs.with(*cfg.upgrading)
 	}
-	cfg.updatesInPlace = c.layout.WordValues() && !cfg.offHeap && !cfg.closed && !c.listening && !cfg.policy.ignoresReads() && cfg.refreshAfter == 0 &&
-		(c.meter.fixedValues || !cfg.needs.measures)
+	cfg.updatesInPlace = c.layout.WordValues() && !cfg.offHeap && !cfg.closed && !c.listening && !cfg.policy.ignoresReads() && cfg.refreshAfter == 0
 	cfg.timeless = cfg.ttl == 0 && cfg.idle == 0 && cfg.refreshAfter == 0
 	cfg.setsInPlace = cfg.updatesInPlace && cfg.timeless
 	return c.config.CompareAndSwap(old, cfg)
@@ -280,7 +279,8 @@ func (c *core) upgradeStored(needs entryNeeds) error {
 				c.discard(e)
 				continue
 			}
-			_, err := c.rewrite(e, e.Lifetime(), true)
+			life := e.Lifetime()
+			_, err := c.rewrite(e, life, life, true)
 			if isAboutRoom(err) {
 				break
 			} else if err != nil {

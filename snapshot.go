@@ -6,6 +6,7 @@ package ember
 
 import (
 	"bytes"
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -45,6 +46,7 @@ func wrap(context string, err error) error {
 }
 
 type saver struct {
+	holder *entry.Entry // for values of one word, which may change in their entries
 	cache  *core
 	codec  *entryCodec
 	out    *snapfile.Writer
@@ -113,8 +115,12 @@ func (s *saver) add(e *entry.Entry) error {
 		return nil
 	}
 	defer lease.release()
-	life, u := e.Lifetime(), c.usageOf(e, c.config.Load())
-	r.Deadline, r.Limit, r.RefreshAt = offset(e.Deadline(c.clock), s.start), offset(life.SteadyLimit(c.clock), s.start), offset(e.StaleAt(), s.start)
+	if s.holder == nil && c.layout.WordValues() {
+		s.holder = c.typed.holdKeyOf(e)
+	}
+	life, deadline := c.timesOf(e, s.holder)
+	u := c.usageOf(e, c.config.Load())
+	r.Deadline, r.Limit, r.RefreshAt = offset(deadline, s.start), offset(life.SteadyLimit(c.clock), s.start), offset(e.StaleAt(), s.start)
 	r.Idle, r.Stated, r.Size, r.Tags = life.Idle, e.Is(entry.Stated), 0, e.Tags().Names()
 	r.Uses, r.Age, r.Cost = u.uses, u.age, u.cost
 	if r.Stated {
@@ -124,7 +130,7 @@ func (s *saver) add(e *entry.Entry) error {
 	if r.Key, err = s.codec.encodeKey(r.Key, e); err != nil {
 		return wrap("ember: saving a key", err)
 	}
-	if r.Value, err = s.codec.encodeValue(r.Value, e); err != nil {
+	if r.Value, err = s.codec.encodeValue(r.Value, cmp.Or(s.holder, e)); err != nil {
 		return wrap("ember: saving a value", err)
 	}
 	return s.out.Add(r)

@@ -217,7 +217,8 @@ func (c *core) inspect(e *entry.Entry) (Info, bool) {
 	}
 	info := Info{Size: c.layout.Cost(e), Tags: e.Tags().Names()}
 	// Another caller may have seen the entry expire since the lookup.
-	if deadline := max(e.Deadline(c.clock), now+1); deadline != clock.Never {
+	_, deadline := c.timesOf(e, nil)
+	if deadline = max(deadline, now+1); deadline != clock.Never {
 		info.Deadline, info.TTL = moment.Time(deadline), clock.Until(deadline, now)
 	}
 	info.Idle, info.Frequency = c.describeUsage(e, now)

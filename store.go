@@ -119,6 +119,7 @@ type write struct {
 	shape             entry.Shape
 	life              entry.Lifetime
 	deadline, staleAt int64
+	oldLimit          int64 // of old's lifetime, which a write in place can change; with keepsValue, the caller sets it
 
 	size    entrySize
 	encoded []byte // off the heap: the value's bytes
@@ -192,6 +193,9 @@ func (w *write) keepsTags() bool { return w.keepsOptions && !w.options.tagged &&
 // reports false, since the key must be looked up again. Only under passive expiry does one stay to be replaced.
 func (c *core) checkStored(w *write) bool {
 	stored, o := w.stored, &w.op
+	if !w.keepsValue {
+		w.oldLimit = stored.Lifetime().Limit
+	}
 	if stored.Timed() {
 		c.readClock(o)
 	}
@@ -415,8 +419,14 @@ func (c *core) recheck(w *write, current *entry.Entry) outcome {
 	if cfg := c.config.Load(); !c.same(current, w.stored) || cfg != w.op.cfg && !cfg.admitsAs(w.op.cfg) {
 		return conflicted
 	}
-	// A reader may have seen the old entry expire since, and what a reader saw go must not come back.
-	if w.old != nil && current.Has(entry.HasDeadline) && c.causeOr(current, unreported, w.op.now) != unreported {
+	switch {
+	case w.old == nil || !current.Has(entry.HasDeadline):
+	case c.causeOr(current, unreported, w.op.now) != unreported:
+		return conflicted // a reader may have seen it expire since, and what a reader saw go must not come back
+	case current.Lifetime().Limit == w.oldLimit:
+	case w.keepsValue:
+		return declined // its caller chose the new lifetime by the old one
+	default:
 		return conflicted
 	}
 	return published

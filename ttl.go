@@ -94,12 +94,13 @@ func (c *core) persist(e *entry.Entry) bool {
 // changeLifetime gives the key of e, which may be nil, the lifetime that change returns, if change agrees to.
 func (c *core) changeLifetime(e *entry.Entry, change func(entry.Lifetime) (entry.Lifetime, bool)) bool {
 	for ; e != nil; e = c.findValueOf(e) {
-		life, ok := change(e.Lifetime())
+		old, _ := c.timesOf(e, nil)
+		life, ok := change(old)
 		if !ok {
 			c.touch(e)
 			return false
 		}
-		if stored, err := c.rewrite(e, life, false); stored || err != nil {
+		if stored, err := c.rewrite(e, old, life, false); stored || err != nil {
 			return stored
 		}
 	}

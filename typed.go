@@ -6,6 +6,7 @@ package ember
 import (
 	"context"
 	"fmt"
+	"unsafe"
 
 	"github.com/ember/ember/internal/entry"
 	"github.com/ember/ember/internal/offheap"
@@ -155,6 +156,9 @@ func (c *Cache[K, V]) findValue(hash uint32, key K) *entry.Entry {
 func (c *Cache[K, V]) put(w *write, key K, value V, opts []SetOption) (bool, error) {
 	if ok, err := c.core.prepare(w, opts, w.stored != nil || c.hasher.Findable(key)); !ok {
 		return false, err
+	}
+	if w.old != nil && w.op.cfg.updatesInPlace && c.core.overwritePlanned(w, unsafe.Pointer(&value)) {
+		return true, nil
 	}
 	return c.core.store(w, entry.New(&c.core.layout, w.shape, w.hash, key, value))
 }

@@ -1,9 +1,6 @@
 package ember
 
 // Writes that depend on the value that is there.
-//
-// A write that changes nothing but a value of one word replaces that word in the entry, which saves
-// the allocation. So a version of a key is an entry together with its word.
 
 import (
 	"fmt"
@@ -12,9 +9,7 @@ import (
 
 	"golang.org/x/exp/constraints"
 
-	"github.com/ember/ember/internal/clock"
 	"github.com/ember/ember/internal/entry"
-	"github.com/ember/ember/internal/table"
 )
 
 // An Op is what [Cache.Compute] should do with its key.
@@ -66,7 +61,7 @@ func (c *Cache[K, V]) compute(key K, decide func(V, bool) (V, Op), opts []SetOpt
 			return old, e != nil, nil
 		case Write:
 			keepsAll := e != nil && (onCreationOnly || len(opts) == 0)
-			if keepsAll && c.core.overwrite(e, at, unsafe.Pointer(&value), &seen) {
+			if keepsAll && c.core.overwrite(e, at, unsafe.Pointer(&value), &seen, nil) {
 				return value, true, nil
 			}
 			var w write
@@ -128,54 +123,12 @@ func Incr[K comparable, V constraints.Integer](c *Cache[K, V], key K, delta V, o
 	return sum, nil
 }
 
-// A version is what a key held at some moment. Its entry is nil if it held nothing.
-type version struct {
-	entry *entry.Entry
-	word  uintptr
-}
-
-// isVersion reports whether e, which may be nil, is still v. The answer lasts while the shard's lock is held.
-func (c *core) isVersion(e *entry.Entry, v *version) bool {
-	return c.same(e, v.entry) && (e == nil || c.offHeap != nil || c.layout.Word(e) == v.word)
-}
-
-// overwrite replaces the value in e with the one at value, and reports whether it could: if e is still at
-// its place, is live, and would differ from a new entry only in its value. Unless seen is nil, that must be
-// the key's version. It declines during a resize, which every write must advance.
-func (c *core) overwrite(e *entry.Entry, at table.Place, value unsafe.Pointer, seen *version) bool {
-	cfg, meta, bound := c.config.Load(), e.Meta(), clock.Past
-	if !cfg.updatesInPlace || meta.Has(entry.Larger) || meta.Has(entry.HasSize) && (!c.meter.fixedValues || e.Is(entry.Stated)) {
-		return false
-	}
-	if meta.Has(entry.HasDeadline) && e.Timed() {
-		bound = c.clock.Bound()
-	}
-	s := c.dict.shardOf(e.Hash())
-	s.mu.Lock()
-	t := c.dict.tableOf(s)
-	if !at.Holds(e, t) || t.Next() != nil || bound >= e.SteadyDeadline() || c.config.Load() != cfg || seen != nil && !c.isVersion(e, seen) {
-		s.mu.Unlock()
-		return false
-	}
-	c.layout.StoreWord(e, value)
-	if s.flights != 0 {
-		var o operation
-		c.endFlight(s, e.Hash(), c.hasKeyOf(e), &o)
-		c.releaseCredit(&o)
-	}
-	s.mu.Unlock()
-	if !c.recency.IsCurrent(uint32(e.Meta())) {
-		c.touch(e)
-	}
-	return true
-}
-
-// rewrite stores the value of e again with another lifetime, if e is still the key's entry.
-func (c *core) rewrite(e *entry.Entry, life entry.Lifetime, unobserved bool) (bool, error) {
+// rewrite stores the value of e again with another lifetime, if e is still the key's entry and its limit still that of old.
+func (c *core) rewrite(e *entry.Entry, old, life entry.Lifetime, unobserved bool) (bool, error) {
 	if !c.ensureValue(e) {
 		return false, nil
 	}
-	w := write{requires: unchanged, seen: version{entry: e}, keepsOptions: true, keepsValue: true, unobserved: unobserved}
+	w := write{requires: unchanged, seen: version{entry: e}, oldLimit: old.Limit, keepsOptions: true, keepsValue: true, unobserved: unobserved}
 	w.options = writeOptions{expiry: exactLifetime, life: life}
 	return c.storeCopy(&w, e)
 }

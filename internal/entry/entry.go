@@ -8,7 +8,7 @@
 // So an entry pays only for what it uses, and its Shape says which parts it has. A short string key
 // is kept as text in the entry itself, which saves an allocation and a cache miss.
 //
-// An entry is immutable once published, except for its eviction field, its deadline, its next
+// An entry is immutable once published, except for its eviction field, its deadline and limit, its next
 // attempt at a refresh, and a value of one word. Those are read and written atomically.
 package entry
 

@@ -267,6 +267,15 @@ func (l *Layout) StoreWord(e *Entry, value unsafe.Pointer) {
 	}
 }
 
+// CopyWord gives a holder the value of e. It requires WordValues.
+func (l *Layout) CopyWord(holder, e *Entry) {
+	if l.word == pointerWord {
+		*ValueOf[unsafe.Pointer](holder) = Value[unsafe.Pointer](l, e)
+	} else {
+		*ValueOf[uintptr](holder) = Value[uintptr](l, e)
+	}
+}
+
 // OverflowShare is what each entry is charged for the table's overflow buckets: their expected bytes per
 // entry in churning tables. A flat share spares inserts and rehashing from reserving memory under a lock.
 const OverflowShare = 4

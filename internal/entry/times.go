@@ -69,9 +69,25 @@ func (e *Entry) InitLifetime(life Lifetime, deadline int64) {
 // Lifetime returns the lifetime that e was given.
 func (e *Entry) Lifetime() Lifetime {
 	if e.Has(HasIdle) {
-		return Lifetime{*e.word(limitWord), time.Duration(*e.word(idleWord)), Flags(*e.word(2))&wallLimit != 0}
+		return Lifetime{atomic.LoadInt64(e.word(limitWord)), time.Duration(*e.word(idleWord)), Flags(*e.word(2))&wallLimit != 0}
 	}
 	return Lifetime{Limit: e.SteadyDeadline()}
+}
+
+// Extends reports whether l differs from old in nothing but a later limit, so that Extend can change one into the other.
+func (l Lifetime) Extends(old Lifetime) bool {
+	return l.Limit >= old.Limit && l.Idle == old.Idle && l.Wall == old.Wall && (l.Limit != clock.Never || old.Limit == clock.Never)
+}
+
+// Extend moves the limit and the steady deadline of a published entry with HasDeadline to later times.
+// The shard's lock is held, and e has not expired.
+func (e *Entry) Extend(limit, deadline int64) {
+	if e.Has(HasIdle) && *e.word(limitWord) != limit {
+		atomic.StoreInt64(e.word(limitWord), limit)
+	}
+	for old := e.DeadlineWord(); old < deadline && !atomic.CompareAndSwapInt64(e.word(deadlineWord), old, deadline); {
+		old = e.DeadlineWord() // a reader has restarted the idle timeout
+	}
 }
 
 // SteadyDeadline is Deadline without regard to a limit on the wall clock. For an entry without HasIdle the two are the same.
@@ -89,7 +105,7 @@ func (e *Entry) DeadlineWord() int64 { return atomic.LoadInt64(e.word(deadlineWo
 func (e *Entry) Deadline(c *clock.Clock) int64 {
 	deadline := e.SteadyDeadline()
 	if e.Has(HasIdle) && Flags(*e.word(2))&wallLimit != 0 {
-		return min(deadline, clock.Add(*e.word(limitWord), -c.Skew()))
+		return min(deadline, clock.Add(atomic.LoadInt64(e.word(limitWord)), -c.Skew()))
 	}
 	return deadline
 }

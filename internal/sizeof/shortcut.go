@@ -112,7 +112,15 @@ func (c *shortcut) measure(m *Meter, a address, hash uint64) (bytes int64, objec
 	case loneSlice:
 		return c.loneArray(a), 1
 	case pointerToStruct:
-		if a = *as[address](a); !a.inKnownChunk() {
+		a = *as[address](a)
+	}
+	return c.measureStruct(m, a, hash)
+}
+
+// measureStruct is measure, given the address of the struct itself.
+func (c *shortcut) measureStruct(m *Meter, a address, hash uint64) (bytes int64, objects int) {
+	if c.kind == pointerToStruct {
+		if !a.inKnownChunk() {
 			if a.isNil() {
 				return 0, 0
 			}

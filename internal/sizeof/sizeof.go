@@ -92,7 +92,9 @@ func (m *Meter) Measure(key, value unsafe.Pointer, hash uint64) (Size, error) {
 	var size Size
 	switch c := &m.valueShortcut; {
 	case value == nil:
-	case c.kind == loneString: // the two simplest kinds are spared a call
+	case c.kind == pointerToStruct: // the commonest kinds are spared a call
+		size.Bytes, size.Objects = c.measureStruct(m, *as[address](address{value}), hash)
+	case c.kind == loneString:
 		size.Bytes = loneText(address{value})
 	case c.kind == loneSlice:
 		size.Bytes = c.loneArray(address{value})
@@ -103,6 +105,16 @@ func (m *Meter) Measure(key, value unsafe.Pointer, hash uint64) (Size, error) {
 		return size, nil
 	}
 	return m.measureRest(address{key}, address{value}, hash, size)
+}
+
+// PointerBytes is Measure for a value that is a pointer and needs no walk, and otherwise reports false.
+// It runs none of the value's methods, and lets *value stay on the caller's stack.
+func (m *Meter) PointerBytes(value unsafe.Pointer, hash uint64) (bytes int64, ok bool) {
+	if m.valueShortcut.kind != pointerToStruct {
+		return 0, false
+	}
+	bytes, _ = m.valueShortcut.measureStruct(m, *as[address](address{value}), hash)
+	return bytes, bytes != gaveUp
 }
 
 // measureRest adds the key to what the value's shortcut has found, or else walks both.

@@ -1,0 +1,126 @@
+package ember
+
+// Writes in place. If a new entry would differ from the key's present one only in a value of one word, and
+// perhaps in a later deadline, the write changes those in the present entry. That saves the allocation, and
+// readers on other cores keep most of what they have cached. So a version of a key is an entry together with its word.
+//
+// The value changes before the times, and those only grow. A reader in between sees the new value with
+// the old deadline, and asks under the shard's lock if that has come. Whoever else relies on the times reads them under that lock.
+
+import (
+	"unsafe"
+
+	"github.com/ember/ember/internal/clock"
+	"github.com/ember/ember/internal/entry"
+	"github.com/ember/ember/internal/table"
+)
+
+// A version is what a key held at some moment. Its entry is nil if it held nothing.
+type version struct {
+	entry *entry.Entry
+	word  uintptr
+}
+
+// isVersion reports whether e, which may be nil, is still v. The answer lasts while the shard's lock is held.
+func (c *core) isVersion(e *entry.Entry, v *version) bool {
+	return c.same(e, v.entry) && (e == nil || c.offHeap != nil || c.layout.Word(e) == v.word)
+}
+
+// overwrite replaces the value in e with the one at value, and reports whether it could: if e is still at its place, and live.
+// Unless seen is nil, that must be the key's version. It declines during a resize, which every write must advance.
+//
+// w is a planned write that fitsInPlace. If it is nil, the times stay, and e must have nothing that needs a plan.
+func (c *core) overwrite(e *entry.Entry, at table.Place, value unsafe.Pointer, seen *version, w *write) bool {
+	cfg, meta, now := c.config.Load(), e.Meta(), clock.Past
+	switch {
+	case w != nil:
+		cfg, now = w.op.cfg, w.op.now
+	case !cfg.updatesInPlace || meta.Has(entry.Larger) || !c.needsNoMeasuring(e, cfg):
+		return false
+	case meta.Has(entry.HasDeadline) && e.Timed():
+		now = c.clock.Bound()
+	}
+	s := c.dict.shardOf(e.Hash())
+	s.mu.Lock()
+	t := c.dict.tableOf(s)
+	if !at.Holds(e, t) || t.Next() != nil || now >= e.SteadyDeadline() || c.config.Load() != cfg ||
+		seen != nil && !c.isVersion(e, seen) || w != nil && !c.mayExtend(w) {
+		s.mu.Unlock()
+		return false
+	}
+	c.layout.StoreWord(e, value)
+	if w != nil && meta.Has(entry.HasDeadline) {
+		e.Extend(w.life.Limit, w.deadline)
+	}
+	if s.flights != 0 {
+		var o operation
+		c.endFlight(s, e.Hash(), c.hasKeyOf(e), &o)
+		c.releaseCredit(&o)
+	}
+	s.mu.Unlock()
+	if !c.recency.IsCurrent(uint32(e.Meta())) {
+		c.touch(e)
+	}
+	return true
+}
+
+// needsNoMeasuring reports whether e has the right cost for any value.
+func (c *core) needsNoMeasuring(e *entry.Entry, cfg *config) bool {
+	if c.meter.fixedValues {
+		return !e.Is(entry.Stated)
+	}
+	return !cfg.needs.measures && !e.Is(entry.Measured)
+}
+
+// overwritePlanned carries out w in the key's present entry, if it can.
+func (c *core) overwritePlanned(w *write, value unsafe.Pointer) bool {
+	var seen *version
+	if w.requires == unchanged {
+		seen = &w.seen
+	}
+	if !c.fitsInPlace(w, value) || !c.overwrite(w.old, w.at, value, seen, w) {
+		return false
+	}
+	if c.forecast.Samples(w.hash) {
+		c.forecastWrite(w, w.old)
+	}
+	return true
+}
+
+// fitsInPlace reports whether w's entry would have the parts, tags and cost of w.old.
+func (c *core) fitsInPlace(w *write, value unsafe.Pointer) bool {
+	e, cfg := w.old, w.op.cfg
+	if w.shape != e.Meta().Shape() || w.options.stated || w.options.cost != 0 || w.shape&entry.HasExtras != 0 && (!w.keepsTags() || e.Shares() != nil) {
+		return false
+	}
+	cost := c.layout.Cost(e)
+	switch {
+	case cost > min(cfg.maxEntrySize, cfg.maxMemory-smallestTableCost): // a limit was lowered
+		return false
+	case c.needsNoMeasuring(e, cfg):
+		return true
+	case !cfg.needs.measures || c.meter.custom || e.Flags() != entry.Measured || !e.KeyIsText() && !c.meter.FixedKeys():
+		return false
+	}
+	bytes, ok := c.meter.PointerBytes(value, uint64(w.hash))
+	return ok && bytes == cost-c.layout.OwnCost(e)
+}
+
+// mayExtend reports whether w.old is still live, and can take w's lifetime in place. The lock is held.
+func (c *core) mayExtend(w *write) bool {
+	return w.life.Extends(w.old.Lifetime()) && c.causeOr(w.old, unreported, w.op.now) == unreported
+}
+
+// timesOf returns e's lifetime and deadline, as no write in place has left them half done.
+// If values are one word and holder is not nil, it gets the value that goes with them.
+func (c *core) timesOf(e, holder *entry.Entry) (life entry.Lifetime, deadline int64) {
+	if c.layout.WordValues() && e.Timed() {
+		s := c.dict.shardOf(e.Hash())
+		s.mu.Lock()
+		defer s.mu.Unlock()
+	}
+	if holder != nil {
+		c.layout.CopyWord(holder, e)
+	}
+	return e.Lifetime(), e.Deadline(c.clock)
+}
