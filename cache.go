@@ -271,6 +271,9 @@ func (c *Cache[K, V]) Peek(key K) (value V, ok bool) {
 // that key, so that nobody goes on reading it. With any other error, key is as it was.
 func (c *Cache[K, V]) Set(key K, value V, opts ...SetOption) error {
 	hash := c.hasher.Inline()(key)
+	if c.core.offHeap != nil {
+		return c.setOffHeap(hash, key, value, opts)
+	}
 	stored, at := c.find(hash, key)
 	if len(opts) == 0 && stored != nil && c.core.config.Load().setsInPlace && !stored.Timed() && c.core.overwrite(stored, at, unsafe.Pointer(&value), nil, nil) {
 		return nil

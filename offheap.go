@@ -15,6 +15,7 @@ import (
 	"reflect"
 	"runtime"
 	"time"
+	"unsafe"
 
 	"github.com/ember/ember/internal/budget"
 	"github.com/ember/ember/internal/clock"
@@ -293,7 +294,7 @@ func (c *core) encode(w *write, e *entry.Entry) (cost int64, err error) {
 		err = fmt.Errorf("%w (its key has %d bytes, and WithOffHeap allows %d)", ErrTooLarge, keyLen, offheap.MaxKey)
 	case w.absent:
 	case c.offHeap.codec == nil:
-		w.encoded = c.layout.ValueBytes(e)
+		w.encoded = c.layout.ValueBytes(e.ValueAddress())
 	case w.encoded == nil:
 		if w.encoded, err = c.offHeap.codec.encodeValue(nil, e); err != nil {
 			err = fmt.Errorf("%w: encoding it failed: %w", ErrUnmeasurable, err)
@@ -371,6 +372,23 @@ func (c *core) compactFor(limit time.Duration) bool {
 // read is core.readStored for a key.
 func (c *Cache[K, V]) read(hash uint32, key K, dst []byte) (data []byte, hit, decided bool) {
 	return c.core.readStored(hash, func(e *entry.Entry) bool { return entry.KeyFromBytes[K](&c.core.layout, offheap.Key(e)) == key }, dst)
+}
+
+// setOffHeap plans its write as for a new key. So it needs no copy of the key's entry if there is none, or if it can overwrite that.
+func (c *Cache[K, V]) setOffHeap(hash uint32, key K, value V, opts []SetOption) (err error) {
+	var w write
+	w.hash, w.evictsIfRefused = hash, true
+	if ok, err := c.core.prepare(&w, opts, c.hasher.Findable(key)); !ok {
+		return err
+	}
+	switch {
+	case c.core.overwriteStored(&w, func(e *entry.Entry) bool { return c.borrowKey(e) == key }, unsafe.Pointer(&value)):
+	case w.stored == nil:
+		_, err = c.core.store(&w, entry.New(&c.core.layout, w.shape, hash, key, value))
+	default:
+		_, err = c.put(&w, key, value, nil)
+	}
+	return err
 }
 
 func (c *Cache[K, V]) getOffHeap(hash uint32, key K, found *lookup) (value V, ok bool) {

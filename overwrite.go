@@ -6,12 +6,15 @@ package ember
 //
 // The value changes before the times, and those only grow. A reader in between sees the new value with
 // the old deadline, and asks under the shard's lock if that has come. Whoever else relies on the times reads them under that lock.
+//
+// Off the heap, readers hold the lock, so Set can rewrite any value that fits the same chunks. The entry then gets a new serial number.
 
 import (
 	"unsafe"
 
 	"github.com/ember/ember/internal/clock"
 	"github.com/ember/ember/internal/entry"
+	"github.com/ember/ember/internal/offheap"
 	"github.com/ember/ember/internal/table"
 )
 
@@ -53,15 +56,20 @@ func (c *core) overwrite(e *entry.Entry, at table.Place, value unsafe.Pointer, s
 		e.Extend(w.life.Limit, w.deadline)
 	}
 	if s.flights != 0 {
-		var o operation
-		c.endFlight(s, e.Hash(), c.hasKeyOf(e), &o)
-		c.releaseCredit(&o)
+		c.endFlightOf(s, e)
 	}
 	s.mu.Unlock()
 	if !c.recency.IsCurrent(uint32(e.Meta())) {
 		c.touch(e)
 	}
 	return true
+}
+
+// endFlightOf is endFlight for a write that has no operation. The lock is held.
+func (c *core) endFlightOf(s *shard, e *entry.Entry) {
+	var o operation
+	c.endFlight(s, e.Hash(), c.hasKeyOf(e), &o)
+	c.releaseCredit(&o)
 }
 
 // needsNoMeasuring reports whether e has the right cost for any value.
@@ -90,12 +98,8 @@ func (c *core) overwritePlanned(w *write, value unsafe.Pointer) bool {
 // fitsInPlace reports whether w's entry would have the parts, tags and cost of w.old.
 func (c *core) fitsInPlace(w *write, value unsafe.Pointer) bool {
 	e, cfg := w.old, w.op.cfg
-	if w.shape != e.Meta().Shape() || w.options.stated || w.options.cost != 0 || w.shape&entry.HasExtras != 0 && (!w.keepsTags() || e.Shares() != nil) {
-		return false
-	}
-	cost := c.layout.Cost(e)
 	switch {
-	case cost > min(cfg.maxEntrySize, cfg.maxMemory-smallestTableCost): // a limit was lowered
+	case !c.mayReuse(w, e) || w.shape&entry.HasExtras != 0 && (!w.keepsTags() || e.Shares() != nil):
 		return false
 	case c.needsNoMeasuring(e, cfg):
 		return true
@@ -103,12 +107,52 @@ func (c *core) fitsInPlace(w *write, value unsafe.Pointer) bool {
 		return false
 	}
 	bytes, ok := c.meter.PointerBytes(value, uint64(w.hash))
-	return ok && bytes == cost-c.layout.OwnCost(e)
+	return ok && bytes == c.layout.Cost(e)-c.layout.OwnCost(e)
+}
+
+// mayReuse reports whether e has the shape that w planned, w states no size or cost, and the limits still allow e.
+func (c *core) mayReuse(w *write, e *entry.Entry) bool {
+	cfg := w.op.cfg
+	return w.shape == e.Meta().Shape() && !w.options.stated && w.options.cost == 0 && c.layout.Cost(e) <= min(cfg.maxEntrySize, cfg.maxMemory-smallestTableCost)
 }
 
 // mayExtend reports whether w.old is still live, and can take w's lifetime in place. The lock is held.
 func (c *core) mayExtend(w *write) bool {
 	return w.life.Extends(w.old.Lifetime()) && c.causeOr(w.old, unreported, w.op.now) == unreported
+}
+
+// overwriteStored carries out w, a Set off the heap that was planned as for a new key, in the entry that isKey accepts.
+// If it cannot, it leaves in w.stored a copy of that entry, or nil.
+func (c *core) overwriteStored(w *write, isKey func(*entry.Entry) bool, value unsafe.Pointer) bool {
+	s := c.dict.shardOf(w.hash)
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	t := c.dict.tableOf(s)
+	e, at := t.Find(w.hash, isKey)
+	if e == nil || t.Next() != nil || !c.fitsStored(w, e) || !offheap.Overwrite(e, c.layout.ValueBytes(value)) {
+		w.stored = c.export(e)
+		return false
+	}
+	if w.deadline < e.SteadyDeadline() {
+		at.Replace(e, w.deadline) // for the table's index of deadlines
+	}
+	if w.shape&entry.HasDeadline != 0 {
+		e.InitLifetime(w.life, w.deadline)
+	}
+	e.InitField(c.fieldAfterWrite(e, false, w.op.cfg))
+	c.stamp(s, e, e)
+	if s.flights != 0 {
+		c.endFlightOf(s, e)
+	}
+	return true
+}
+
+// fitsStored reports whether the stored entry e is live, and would differ from w's only in its value and times. The lock is held.
+func (c *core) fitsStored(w *write, e *entry.Entry) bool {
+	cfg := w.op.cfg
+	return cfg.overwritesStored && cfg == c.config.Load() && !c.forecast.Samples(w.hash) && c.mayReuse(w, e) && e.Flags() == entry.Stored &&
+		w.shape&(entry.HasExtras|entry.HasRefresh) == 0 && w.options.expiry != keepTTLOption && !w.life.Wall && !e.Lifetime().Wall &&
+		e.Timed() == (w.deadline != clock.Never) && w.op.now < min(e.SteadyDeadline(), w.deadline)
 }
 
 // timesOf returns e's lifetime and deadline, as no write in place has left them half done.

@@ -29,7 +29,7 @@ func TestHotPathsCallOnlyWhatTheyMust(t *testing.T) {
 	call := regexp.MustCompile(`CALL github.com/\S*\.(\w+)\(SB\)`)
 	for method, allowed := range map[string]string{
 		"get": "Bound countAbsence countMiss find forecastLookup getOffHeap hashSlow text touch useIfLive useIfSurelyLive",
-		"Set": "find hashSlow overwrite put text",
+		"Set": "find hashSlow overwrite put setOffHeap text",
 	} {
 		called := map[string]bool{}
 		for _, match := range call.FindAllStringSubmatch(goTool("tool", "objdump", "-s", `ember\.\(\*Cache\[go.shape.*\]\)\.`+method+"$", program), -1) {

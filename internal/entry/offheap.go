@@ -114,8 +114,8 @@ func (l *Layout) KeyBytes(e *Entry) []byte {
 	return l.KeyForm.view(l.KeyAddress(e), l.keySize)
 }
 
-// ValueBytes is KeyBytes for a value that is not Encoded.
-func (l *Layout) ValueBytes(e *Entry) []byte { return l.ValueForm.view(e.ValueAddress(), l.valueSize) }
+// ValueBytes is KeyBytes for the value at an address, which is not Encoded.
+func (l *Layout) ValueBytes(value unsafe.Pointer) []byte { return l.ValueForm.view(value, l.valueSize) }
 
 // SetValueBytes gives a Copy the value that data stands for. The value may refer to data.
 func (l *Layout) SetValueBytes(e *Entry, data []byte) {
@@ -125,7 +125,7 @@ func (l *Layout) SetValueBytes(e *Entry, data []byte) {
 	case String:
 		*(*string)(e.ValueAddress()) = unsafe.String(unsafe.SliceData(data), len(data))
 	default:
-		copy(l.ValueBytes(e), data)
+		copy(l.ValueBytes(e.ValueAddress()), data)
 	}
 }
 

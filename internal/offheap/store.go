@@ -152,7 +152,7 @@ func (s *Store) Alloc(like *entry.Entry, keyLen, valueLen int) (*entry.Entry, er
 	}
 	e := p.entryIn(first)
 	like.InitStored(e)
-	*lengths(e) = uint64(valueLen)<<(keyBits+1) | uint64(keyLen)
+	p.putLengths(e)
 	list := p.list(e, n)
 	clear(list)
 	for i := range list {
@@ -199,10 +199,32 @@ func (s *Store) Fill(e *entry.Entry, key, value []byte) {
 	for owed := size; owed > maxChunk && s.Compact(); {
 		owed -= pageBytes // the entries that were evicted for a huge one have left gaps, and not pages
 	}
+	copy(Key(e), key)
+	p.putValue(e, n, value)
+}
+
+// Overwrite gives a published entry another value, if that takes chunks of the same sizes. The shard's lock is held.
+func Overwrite(e *entry.Entry, value []byte) bool {
+	old := planOf(e)
+	p := plan{old.prefix, old.key, len(value)}
+	oldN, oldSize := old.pieces()
+	n, size := p.pieces()
+	if n != oldN || max(size, oldSize) > maxChunk || classOf(size) != classOf(oldSize) ||
+		n > 0 && classOf(stampBytes+p.pieceLen(n-1)) != classOf(stampBytes+old.pieceLen(n-1)) {
+		return false
+	}
+	p.putValue(e, n, value)
+	return true
+}
+
+func (p plan) putLengths(e *entry.Entry) { *lengths(e) = uint64(p.value)<<(keyBits+1) | uint64(p.key) }
+
+// putValue copies value into e, which has n pieces.
+func (p plan) putValue(e *entry.Entry, n int, value []byte) {
+	p.putLengths(e)
 	if value == nil {
 		*lengths(e) |= nilValue
 	}
-	copy(Key(e), key)
 	if n == 0 {
 		copy(p.first(e).bytes(p.body() + p.value)[p.body():], value)
 	}
