@@ -21,6 +21,7 @@ import (
 	"github.com/ember/ember/internal/clock"
 	"github.com/ember/ember/internal/entry"
 	"github.com/ember/ember/internal/offheap"
+	"github.com/ember/ember/internal/table"
 	"github.com/ember/ember/internal/tags"
 )
 
@@ -246,15 +247,26 @@ func (c *core) takeLinks(s *shard, e *entry.Entry) tags.Links {
 	return links
 }
 
+// lockForKey locks hash's shard, for a caller that is about to find the key and copy its value. So that the
+// cache misses overlap, it asks for the bucket before it has the lock, and for the value before it knows its length.
+func (c *core) lockForKey(hash uint32) (*shard, *table.Table) {
+	const mostBytes = 1 << 10 // the processor follows a longer copy by itself
+	s := c.dict.shardOf(hash)
+	c.dict.tableFor(hash).Prefetch(hash)
+	s.mu.Lock()
+	t := c.dict.tableOf(s)
+	t.PrefetchEntry(hash, int(min(s.bytes/int64(s.count+1), mostBytes)))
+	return s, t
+}
+
 // readStored is the usual case of a use: it appends the value of the entry that match accepts, and allocates nothing.
 // It leaves undecided what needs the caller's code or a look at the real clock.
 func (c *core) readStored(hash uint32, match func(*entry.Entry) bool, dst []byte) (data []byte, hit, decided bool) {
 	if c.config.Load().clock != nil {
 		return dst, false, false
 	}
-	s := c.dict.shardOf(hash)
-	s.mu.Lock()
-	e, _ := c.dict.tableOf(s).Find(hash, match)
+	s, t := c.lockForKey(hash)
+	e, _ := t.Find(hash, match)
 	if e == nil {
 		s.mu.Unlock()
 		c.countMiss(hash)

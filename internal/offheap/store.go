@@ -23,6 +23,7 @@ import (
 	"unsafe"
 
 	"github.com/ember/ember/internal/entry"
+	"github.com/ember/ember/internal/prefetch"
 )
 
 const (
@@ -132,8 +133,11 @@ func (p plan) list(e *entry.Entry, n int) []uintptr {
 
 func pieceAt(address *uintptr) *chunk { return *(**chunk)(unsafe.Pointer(address)) }
 
-// piece returns the part of the value that is in the ith piece.
+// piece returns the part of the value that is in the ith piece. It asks for the next, which the processor cannot foresee.
 func (p plan) piece(list []uintptr, i int) []byte {
+	if i+1 < len(list) {
+		prefetch.Bytes(unsafe.Pointer(pieceAt(&list[i+1])), p.pieceLen(i+1))
+	}
 	return pieceAt(&list[i]).bytes(stampBytes + p.pieceLen(i))[stampBytes:]
 }
 
@@ -307,7 +311,12 @@ func (s *Store) Free(e *entry.Entry) {
 		}
 		return
 	}
-	for i, list := 0, p.list(e, n); i < n && list[i] != 0; i++ {
+	list := p.list(e, n)
+	for i := 0; i < n && list[i] != 0; i++ {
+		prefetch.Line(unsafe.Pointer(pieceAt(&list[i])))
+		prefetch.Line(unsafe.Pointer(pageOf(pieceAt(&list[i]))))
+	}
+	for i := 0; i < n && list[i] != 0; i++ {
 		s.freeChunk(pieceAt(&list[i]))
 	}
 	s.freeChunk(p.first(e))

@@ -16,6 +16,7 @@ import (
 
 	"github.com/ember/ember/internal/clock"
 	"github.com/ember/ember/internal/entry"
+	"github.com/ember/ember/internal/prefetch"
 	"github.com/ember/ember/internal/sizeof"
 )
 
@@ -87,6 +88,24 @@ func (t *Table) End(home int) uint64 {
 
 // Bucket returns the first bucket of a chain.
 func (t *Table) Bucket(home int) *Bucket { return &t.buckets[home] }
+
+// Prefetch asks for the bucket of a hash in t, which may be nil. It needs no lock.
+func (t *Table) Prefetch(hash uint32) {
+	if t != nil {
+		prefetch.Line(unsafe.Add(unsafe.Pointer(unsafe.SliceData(t.buckets)), uintptr(t.Home(hash))*bucketBytes))
+	}
+}
+
+// PrefetchEntry asks for the first bytes of the entry that a hash most likely has in t, which may be nil.
+func (t *Table) PrefetchEntry(hash uint32, bytes int) {
+	if t == nil {
+		return
+	}
+	b := &t.buckets[t.Home(hash)]
+	if m := b.Control().Matches(hash); m != 0 {
+		prefetch.Bytes(unsafe.Pointer(b.Entry(m.First())), bytes)
+	}
+}
 
 // EndsAt reports whether a search need not go beyond the bucket of t that control was just read from.
 func (t *Table) EndsAt(control Control) bool { return control&overflowed == 0 && t.next.Load() == nil }

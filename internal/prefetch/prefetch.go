@@ -1,0 +1,15 @@
+// Package prefetch asks the processor for memory that is about to be used.
+//
+// Unlike a load, such a request holds up nothing that follows it, and cannot fault. So it may name memory
+// that has been unmapped, or that belongs to someone else. Where there is no assembly for it, it does nothing.
+package prefetch
+
+import "unsafe"
+
+const lineBytes = 64
+
+// Line asks for the cache line at p.
+func Line(p unsafe.Pointer) { lines(uintptr(p), 1) }
+
+// Bytes asks for the cache lines of n bytes from p on.
+func Bytes(p unsafe.Pointer, n int) { lines(uintptr(p), (int(uintptr(p)%lineBytes)+n+lineBytes-1)/lineBytes) }
