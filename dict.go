@@ -115,8 +115,25 @@ func (d *dict) eachShard(visit func(*shard)) {
 
 // inDict reports whether e is in the dict. Off the heap, the lock is held.
 func (c *core) inDict(e *entry.Entry) bool {
-	found, _ := c.dict.tableFor(e.Hash()).Find(e.Hash(), c.is(e))
+	t := c.dict.tableFor(e.Hash())
+	found, _ := t.First(e.Hash())
+	if found != e {
+		found, _ = t.Find(e.Hash(), c.is(e))
+	}
 	return found != nil
+}
+
+// prefetch asks for the buckets of the hashes, and on the heap then for their entries.
+func (c *core) prefetch(hashes []uint32) {
+	const keyEnd = 48 // from an entry's header, for most keys and values
+	for _, hash := range hashes {
+		c.dict.tableFor(hash).Prefetch(hash)
+	}
+	if c.offHeap == nil {
+		for _, hash := range hashes {
+			c.dict.tableFor(hash).PrefetchEntry(hash, keyEnd)
+		}
+	}
 }
 
 // is returns a test for being the very entry e.

@@ -60,6 +60,23 @@ func (c *core) nowIfExpiring() int64 {
 	return clock.Past
 }
 
+// nowIfNoBound is nowIfExpiring for a caller that goes on to use timeUnderLock.
+func (c *core) nowIfNoBound() int64 {
+	if c.clock.Estimates() {
+		return clock.Past
+	}
+	return c.nowIfExpiring()
+}
+
+// timeUnderLock returns a time by which to judge e, which may be nil. It spares most calls the real clock, and
+// reads none of the caller's: now must come from nowIfNoBound, before the lock was taken.
+func (c *core) timeUnderLock(e *entry.Entry, now int64) int64 {
+	if e == nil || !c.clock.Estimates() {
+		return now
+	}
+	return c.timeFor(e.Deadline(c.clock))
+}
+
 // timeFor returns a time by which to judge whether moment has come: the present, or a cheaper one if that gives the same answer.
 func (c *core) timeFor(moment int64) int64 {
 	if moment == clock.Never {

@@ -114,7 +114,7 @@ func (a *audit) shard(s *shard) {
 		}
 	}
 	if loads := c.loads.byShard[s.index]; loads != nil {
-		for _, f := range loads.flights.byKey {
+		for _, f := range loads.flights.all() {
 			for ; f != nil; f = f.next {
 				flights++
 				if f.failure != nil {

@@ -17,6 +17,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"runtime/debug"
 	"slices"
 	"sync"
@@ -48,11 +49,46 @@ func (l *loads) init(shards int) {
 
 // shardLoads is guarded by its shard's lock.
 type shardLoads struct {
-	flights smallMap[uint32, *flight] // by hash
-
 	// These need no lock. A batch counts in the shard of its first key.
 	started atomic.Uint64
 	time    atomic.Int64 // spent in loaders
+
+	flights flightIndex
+}
+
+// A flightIndex has the first flight for each hash. A shard seldom has many, so a few stand beside its counters, in one cache line.
+type flightIndex struct {
+	hashes [4]uint32
+	few    [4]*flight
+	rest   smallMap[uint32, *flight]
+	_      [48]byte
+}
+
+func (x *flightIndex) first(hash uint32) *flight {
+	for i, f := range &x.few {
+		if f != nil && x.hashes[i] == hash {
+			return f
+		}
+	}
+	if len(x.rest.byKey) == 0 {
+		return nil
+	}
+	return x.rest.byKey[hash]
+}
+
+// all returns the first flight for each hash, and some nils.
+func (x *flightIndex) all() []*flight { return slices.AppendSeq(x.few[:], maps.Values(x.rest.byKey)) }
+
+// replace makes f the first flight for hash in place of old. One of the two may be nil.
+func (x *flightIndex) replace(hash uint32, old, f *flight) {
+	switch i := slices.Index(x.few[:], old); {
+	case i >= 0:
+		x.few[i], x.hashes[i] = f, hash
+	case f != nil:
+		x.rest.put(hash, f)
+	default:
+		x.rest.remove(hash)
+	}
 }
 
 type load struct {
@@ -68,7 +104,8 @@ type load struct {
 	last       *flight
 	count      int           // of flights
 	spare      []flight      // for the rest of a batch, in one allocation
-	done       chan struct{} // closed when the last flight has ended; nil if its caller does not wait for that
+	done       chan struct{} // told when the last flight has ended; nil if its caller does not wait for that
+	spareDone  chan struct{} // an empty one, for a later load
 
 	// Only the loader's goroutine uses these.
 	returned bool
@@ -157,7 +194,9 @@ func (c *core) newLoad(ctx context.Context, r *request, flights int) *load {
 	l.cache, l.loader, l.options, l.since, l.onCaller = c, r.loader, r.options, c.tagLog.Position(), r.onCaller
 	l.call = c.loads.group.New(ctx, c.config.Load().loadTimeout, l, r.onCaller)
 	l.askedAt = c.recency.Now()
-	l.spare = make([]flight, flights-1)
+	if len(l.spare) < flights-1 {
+		l.spare = make([]flight, flights-1)
+	}
 	l.users.Store(2)
 	return l
 }
@@ -170,7 +209,15 @@ func (c *core) releaseLoad(l *load) {
 }
 
 func (l *load) recycle() {
+	const mostSpare = 64
+	spare, done := l.spare, l.spareDone
+	if len(spare) > mostSpare {
+		spare = nil
+	} else if l.count > 1 {
+		clear(spare[:l.count-1])
+	}
 	*l = load{}
+	l.spare, l.spareDone = spare, done
 	spareLoads.Put(l)
 }
 
@@ -184,7 +231,7 @@ func (c *core) findFlight(s *shard, hash uint32, isKey func(*entry.Entry) bool) 
 	if s.flights == 0 {
 		return nil
 	}
-	f := c.loads.byShard[s.index].flights.byKey[hash]
+	f := c.loads.byShard[s.index].flights.first(hash)
 	for f != nil && !isKey(f.holder) {
 		f = f.next
 	}
@@ -216,26 +263,21 @@ func (c *core) register(s *shard, f *flight) {
 		c.loads.byShard[s.index] = new(shardLoads)
 	}
 	flights, hash := &c.loads.byShard[s.index].flights, f.holder.Hash()
-	if s.flights != 0 {
-		f.next = flights.byKey[hash]
-	}
-	flights.put(hash, f)
+	f.next = flights.first(hash)
+	flights.replace(hash, f.next, f)
 	s.flights++
 }
 
 // unregister removes f, which is registered, and returns the bytes that this frees. The lock is held.
 func (c *core) unregister(s *shard, f *flight) (freed int64) {
 	flights, hash := &c.loads.byShard[s.index].flights, f.holder.Hash()
-	switch first := flights.byKey[hash]; {
-	case first != f:
-		for first.next != f {
-			first = first.next
+	if before := flights.first(hash); before == f {
+		flights.replace(hash, f, f.next)
+	} else {
+		for before.next != f {
+			before = before.next
 		}
-		first.next = f.next
-	case f.next != nil:
-		flights.put(hash, f.next)
-	default:
-		flights.remove(hash)
+		before.next = f.next
 	}
 	f.next = nil
 	s.flights--
@@ -255,12 +297,12 @@ func (c *core) endFlights(s *shard) (freed int64) {
 		return 0
 	}
 	flights := &c.loads.byShard[s.index].flights
-	for _, f := range flights.byKey {
+	for _, f := range flights.all() {
 		for ; f != nil; f = f.next {
 			freed += c.loads.failures.remove(f)
 		}
 	}
-	*flights, s.flights = smallMap[uint32, *flight]{}, 0
+	*flights, s.flights = flightIndex{}, 0
 	return freed
 }
 
@@ -269,7 +311,7 @@ func (c *core) endFlights(s *shard) (freed int64) {
 func (c *core) startFlight(s *shard, l *load, holder, old *entry.Entry, previous *flight) *flight {
 	f := &l.first
 	if l.count > 0 {
-		f, l.spare = &l.spare[0], l.spare[1:]
+		f = &l.spare[l.count-1]
 	}
 	f.load, f.holder, f.old, f.inherited, f.checked = l, holder, old, old.Tags().Names(), c.tagLog.Position()
 	if old != nil && old.Has(entry.HasRefresh) {
@@ -352,7 +394,7 @@ func (c *core) loaderReturned(l *load) {
 	if l.returned {
 		return
 	}
-	l.returned, l.elapsed = true, l.call.Elapsed()
+	l.returned, l.elapsed = true, l.call.RunningFor()
 	l.counters().time.Add(int64(l.elapsed))
 	if c.listening {
 		c.lazy.owing.Add(1)
@@ -530,6 +572,6 @@ func (f *flight) end(state uint32) {
 		close(f.done)
 	}
 	if l := f.load; l.done != nil && f == l.last {
-		close(l.done)
+		l.done <- struct{}{}
 	}
 }

@@ -10,6 +10,7 @@ import (
 	"context"
 	"errors"
 	"reflect"
+	"slices"
 	"time"
 
 	"github.com/ember/ember/internal/clock"
@@ -64,7 +65,11 @@ func (c *Cache[K, V]) GetOrLoadResult(ctx context.Context, key K, load func(cont
 // AcquireOrLoad is [Cache.GetOrLoad] that also takes a lease on the value, whether or not it was stored.
 func (c *Cache[K, V]) AcquireOrLoad(ctx context.Context, key K, load func(context.Context, K) (V, error), opts ...SetOption) (Lease[V], error) {
 	var found lookup
-	c.get(key, &found)
+	if value, ok := c.get(key, &found); ok && (!found.entry.Has(entry.HasRefresh) || c.core.isFresh(found)) {
+		if t, leased := c.core.lease(found.entry); leased {
+			return Lease[V]{value, t}, nil
+		}
+	}
 	a := c.serve(ctx, key, found.entry, &request{loader: load, lease: c.listener != nil}, opts)
 	return Lease[V]{c.valueOf(a.entry), a.ticket}, a.err
 }
@@ -93,19 +98,19 @@ func (c *Cache[K, V]) serve(ctx context.Context, key K, e *entry.Entry, r *reque
 // [Cache.GetOrLoad]. With an error it also returns the values that it did get.
 func (c *Cache[K, V]) GetOrLoadMany(ctx context.Context, keys []K, load func(context.Context, []K) (map[K]V, error), opts ...SetOption) (map[K]V, error) {
 	values := make(map[K]V, len(keys))
-	var missing, stale []*entry.Entry
-	var isMissing map[K]bool // a repeated key could get two flights for one value
-	for _, key := range keys {
+	var stale []*entry.Entry
+	missing := make([]*entry.Entry, 0, smallBatch)
+	for i, key := range keys {
+		if i%smallBatch == 0 {
+			c.prefetch(keys[i:min(i+smallBatch, len(keys))])
+		}
 		var found lookup
 		value, ok := c.get(key, &found)
 		switch {
 		case ok && (!found.entry.Has(entry.HasRefresh) || c.core.servesInBatch(found, &stale)):
 			values[key] = value
-		case (ok || found.entry == nil) && !isMissing[key]:
-			if isMissing == nil {
-				isMissing = map[K]bool{}
-			}
-			missing, isMissing[key] = append(missing, c.holdKey(key)), true
+		case ok || found.entry == nil:
+			missing = append(missing, c.holdKey(key))
 		}
 	}
 	if len(missing)+len(stale) == 0 {
@@ -113,6 +118,40 @@ func (c *Cache[K, V]) GetOrLoadMany(ctx context.Context, keys []K, load func(con
 	}
 	err := c.core.fetchMany(ctx, missing, stale, &request{loader: load}, opts, func(e *entry.Entry) { values[c.keyOf(e)] = c.valueOf(e) })
 	return values, err
+}
+
+// smallBatch is how many keys of a batch are fetched from memory together, and how many need no scratch space on the heap.
+const smallBatch = 16
+
+// prefetch lets the cache misses of up to smallBatch reads overlap.
+func (c *Cache[K, V]) prefetch(keys []K) {
+	hashes := make([]uint32, 0, smallBatch)
+	for _, key := range keys {
+		hashes = append(hashes, c.hasher.Hash(key))
+	}
+	c.core.prefetch(hashes)
+}
+
+// distinct removes the holders of repeated keys, which could get two flights for one value.
+func (c *core) distinct(holders []*entry.Entry) []*entry.Entry {
+	if len(holders) < 2 {
+		return holders
+	}
+	size := 2 * len(holders)
+	seen := append(make([]*entry.Entry, 0, 2*smallBatch), make([]*entry.Entry, size)...) // a hash table with linear probing
+	return slices.DeleteFunc(holders, func(holder *entry.Entry) bool {
+		if holder == nil {
+			return false
+		}
+		i := int(uint64(holder.Hash()) * uint64(size) >> 32)
+		for ; seen[i] != nil; i = (i + 1) % size {
+			if seen[i].Hash() == holder.Hash() && c.typed.sameKey(seen[i], holder) {
+				return true
+			}
+		}
+		seen[i] = holder
+		return false
+	})
 }
 
 // A request is what one caller wants of a load.
@@ -237,12 +276,12 @@ func (c *core) prepareLoad(ctx context.Context, r *request, opts []SetOption) er
 	return r.options.add(opts, c.clock)
 }
 
-// nowForLoads returns the time, or clock.Past if nothing that join judges can depend on it.
+// nowForLoads returns the time, or clock.Past if join needs it for nothing but an entry that it finds.
 func (c *core) nowForLoads() int64 {
 	if cfg := c.config.Load(); cfg.maxStale != unboundedStale || c.loads.failures.bytes.Load() != 0 {
 		return c.clock.Now()
 	}
-	return c.nowIfExpiring()
+	return c.nowIfNoBound()
 }
 
 // fetch gets the value of the key in holder from a flight. holder is nil for a key that is not valid.
@@ -272,15 +311,16 @@ func (c *core) fetchMany(ctx context.Context, holders, stale []*entry.Entry, r *
 	if len(holders) != 0 {
 		firstErr = c.prepareLoad(ctx, r, opts)
 	}
-	for firstErr == nil && len(holders) != 0 {
-		waiters, now, ended := make([]waiter, len(holders)), c.nowForLoads(), ctx.Err()
+	var buffer [smallBatch / 2]waiter
+	for holders = c.distinct(holders); firstErr == nil && len(holders) != 0; {
+		waiters, now, ended := append(buffer[:0], make([]waiter, len(holders))...), c.nowForLoads(), ctx.Err()
 		r.load = c.newLoad(ctx, r, len(holders))
 		for i, holder := range holders {
 			waiters[i].holder = holder
 			c.join(&waiters[i], r, now, ended)
 		}
 		// Its own load goes before any other waiting, so that overlapping batches cannot wait for each other.
-		c.runOwn(ctx, r)
+		own := c.runOwn(ctx, r)
 		holders = holders[:0]
 		for i := range waiters {
 			switch a, ok := c.collect(ctx, &waiters[i], r, opts); {
@@ -292,6 +332,7 @@ func (c *core) fetchMany(ctx context.Context, holders, stale []*entry.Entry, r *
 				firstErr = a.err
 			}
 		}
+		c.releaseLoad(own)
 	}
 	return firstErr
 }
@@ -307,7 +348,7 @@ func (c *core) join(w *waiter, r *request, now int64, ended error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	cfg := c.config.Load()
-	if current, _ := c.findKeyLocked(w.holder); c.causeOr(current, unreported, now) == unreported {
+	if current, _ := c.findKeyLocked(w.holder); c.causeOr(current, unreported, c.timeUnderLock(current, now)) == unreported {
 		w.old = c.export(current)
 	}
 	switch {
@@ -360,23 +401,31 @@ func (c *core) runOwn(ctx context.Context, r *request) *load {
 		call.Start(true)
 		return l
 	}
-	l.done = make(chan struct{})
+	mayReuse := call.MayReuse()
+	if mayReuse {
+		l.done, l.spareDone = l.spareDone, nil
+	}
+	if l.done == nil {
+		l.done = make(chan struct{}, 1)
+	}
 	call.Start(false)
-	if !l.last.await(ctx, l.done, r) {
+	if told := l.await(ctx, l.done, r); told && mayReuse {
+		l.spareDone = l.done
+	} else if !told && l.last.state.Load() == pending {
 		r.left = true
 		call.Leave()
 	}
 	return l
 }
 
-// await reports whether f, whose end closes done, ended before ctx did.
-func (f *flight) await(ctx context.Context, done <-chan struct{}, r *request) bool {
-	f.load.call.Prioritize(r.enclosing)
+// await reports whether done was ready before ctx ended.
+func (l *load) await(ctx context.Context, done <-chan struct{}, r *request) bool {
+	l.call.Prioritize(r.enclosing)
 	select {
 	case <-done:
 		return true
 	case <-ctx.Done():
-		return f.state.Load() != pending
+		return false
 	}
 }
 
@@ -390,7 +439,7 @@ func (f *flight) awaitOther(ctx context.Context, r *request) error {
 		return ErrLoadCycle
 	}
 	defer r.enclosing.EndWait(f.load.call)
-	if !f.await(ctx, f.done, r) {
+	if !f.load.await(ctx, f.done, r) && f.state.Load() == pending {
 		f.load.call.Leave()
 		return ctx.Err()
 	}

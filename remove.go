@@ -73,9 +73,9 @@ func (c *core) removeKey(hash uint32, isKey func(*entry.Entry) bool, cause Cause
 	if cause != unreported { // Take counts as a lookup first
 		c.forecastDelete(hash)
 	}
-	c.readClockIfNeeded(o)
+	now := c.nowIfNoBound()
 	c.unlinkIf(hash, isKey, o, func(s *shard, e *entry.Entry) (Cause, bool) {
-		if gone := c.causeOr(e, unreported, o.now); gone != unreported {
+		if gone := c.causeOr(e, unreported, c.timeUnderLock(e, now)); gone != unreported {
 			cause = gone
 		} else if e.Present() {
 			live = e
