@@ -79,6 +79,9 @@ func (c *core) offerNewcomers(v *evictor, o *operation) {
 		c.offerHashes(v, hashes, o)
 		return
 	}
+	for _, hash := range hashes {
+		c.dict.tableFor(hash).Prefetch(hash)
+	}
 	for i, hash := range hashes {
 		s := c.dict.shardOf(hash)
 		s.mu.Lock()

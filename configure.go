@@ -63,15 +63,16 @@ type config struct {
 	sizer, listener, keyCodec, valueCodec any
 
 	// What follows is derived from the above.
-	needs            entryNeeds  // of new entries
-	upgrading        *entryNeeds // what a Configure call is giving the stored ones now
-	updatesInPlace   bool        // a write may replace a value in its entry
-	setsInPlace      bool        // Set needs no plan for that, if the entry has no deadline
-	overwritesStored bool        // Set may rewrite an entry off the heap
-	timeless         bool        // by default an entry neither expires nor turns stale
-	format           fieldFormat // the policy's
-	inherited        uint32      // the field that stands for one written under another policy
-	closed           bool
+	needs                entryNeeds  // of new entries
+	upgrading            *entryNeeds // what a Configure call is giving the stored ones now
+	updatesInPlace       bool        // a write may replace a value in its entry
+	setsInPlace          bool        // Set needs no plan for that, if the entry has no deadline
+	overwritesStored     bool        // Set may rewrite an entry off the heap
+	keepsRoomForFailures bool        // there is a retry delay, and a limit in bytes
+	timeless             bool        // by default an entry neither expires nor turns stale
+	format               fieldFormat // the policy's
+	inherited            uint32      // the field that stands for one written under another policy
+	closed               bool
 }
 
 func defaultConfig() config {
@@ -171,6 +172,7 @@ func (c *core) swap(old, cfg *config) bool {
 	}
 	cfg.updatesInPlace = c.layout.WordValues() && !cfg.offHeap && !cfg.closed && !c.listening && !cfg.policy.ignoresReads() && cfg.refreshAfter == 0
 	cfg.overwritesStored = cfg.offHeap && c.layout.ValueForm != entry.Encoded && !c.listening && !cfg.needs.measures && cfg.clock == nil
+	cfg.keepsRoomForFailures = cfg.retryDelay != 0 && cfg.maxMemory != budget.Unlimited
 	cfg.timeless = cfg.ttl == 0 && cfg.idle == 0 && cfg.refreshAfter == 0
 	cfg.setsInPlace = cfg.updatesInPlace && cfg.timeless
 	return c.config.CompareAndSwap(old, cfg)

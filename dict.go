@@ -178,14 +178,13 @@ func (d *dict) bucketsFor(s *shard, count int) int {
 	return table.RoundUp(int(size))
 }
 
-// resizeOnWrite does one write's share of resizing s, if any is due. The lock is held.
-func (c *core) resizeOnWrite(s *shard, t *table.Table, o *operation) {
-	if s.count > t.Len()*growLoad || s.count < t.Len()*shrinkLoad || t.Next() != nil {
-		c.resizeOnWriteSlow(s, t, o)
-	}
+// needsResizing reports whether s, whose first table is t, should start or advance a resize. The lock is held.
+func (s *shard) needsResizing(t *table.Table) bool {
+	return s.count > t.Len()*growLoad || s.count < t.Len()*shrinkLoad || t.Next() != nil
 }
 
-func (c *core) resizeOnWriteSlow(s *shard, t *table.Table, o *operation) {
+// resizeOnWrite does one write's share of resizing s. The lock is held.
+func (c *core) resizeOnWrite(s *shard, t *table.Table, o *operation) {
 	c.ticker.Wake()
 	if t.Len() == 1 && s.count == 0 {
 		return // left to the background, or a shard that is often empty would keep making tables

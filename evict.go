@@ -286,25 +286,35 @@ func (c *core) sampledState(e *entry.Entry, score uint64, cfg *config) uint32 {
 
 // evictFromPool evicts the best candidate that is still as it was when sampled, and reports whether there was one.
 func (c *core) evictFromPool(v *evictor, o *operation) bool {
-	for cfg := o.cfg; !v.pool.Empty(); {
-		victim, cause := v.pool.Pop(), Evicted
-		var meta entry.Meta
-		unchanged := func(e *entry.Entry) bool {
-			return c.sampledState(e, victim.Score, cfg) == victim.State && !c.same(e, o.replacing) && (cfg.policy.class() == table.All || e.Timed())
+	for !v.pool.Empty() {
+		victim := v.pool.Pop()
+		s := c.dict.shardOf(victim.Hash)
+		s.mu.Lock()
+		t := c.dict.tableOf(s)
+		e, at := t.First(victim.Hash)
+		if e != nil && !c.isCandidate(e, victim, o) {
+			e, at = t.Find(victim.Hash, func(e *entry.Entry) bool { return c.isCandidate(e, victim, o) })
 		}
-		e := c.unlinkIf(victim.Hash, unchanged, o, func(_ *shard, e *entry.Entry) (Cause, bool) {
-			if e != nil {
-				cause, meta = c.causeOr(e, Evicted, o.now), e.Meta()
-			}
-			return cause, cause != Evicted || victim.Score != expiredScore
-		})
-		if e == nil {
+		cause := Evicted
+		if e != nil && e.Has(entry.HasDeadline) {
+			cause = c.causeOr(e, Evicted, o.now)
+		}
+		if e == nil || cause == Evicted && victim.Score == expiredScore {
+			s.mu.Unlock()
 			continue
 		}
-		if cfg.format == adaptiveField {
+		meta := e.Meta()
+		c.unlinkAndUnlock(s, e, &at, cause, o)
+		if o.cfg.format == adaptiveField {
 			c.learnEviction(v, meta, victim, cause, o)
 		}
 		return true
 	}
 	return false
+}
+
+// isCandidate reports whether e is still as it was when it was sampled, and may be evicted. The lock is held.
+func (c *core) isCandidate(e *entry.Entry, sampled pool.Candidate, o *operation) bool {
+	return c.sampledState(e, sampled.Score, o.cfg) == sampled.State && (o.replacing == nil || !c.same(e, o.replacing)) &&
+		(o.cfg.policy.class() == table.All || e.Timed())
 }

@@ -332,8 +332,7 @@ func (c *core) attemptOffHeap(w *write, e *entry.Entry, need budget.Room, deadli
 		return conflicted, c.confirmFull(w, e, need)
 	}
 	c.offHeap.store.Fill(stored, key, w.encoded)
-	stored.InitField(e.Meta().Field())
-	return c.publish(w, e, stored, deadline), nil
+	return c.publish(w, e, stored, c.layout.Cost(e), deadline), nil
 }
 
 // A systemRefusal is an ErrOutOfMemory that the cache's own limits did not cause.
@@ -341,8 +340,9 @@ type systemRefusal struct{ error }
 
 func (r systemRefusal) Unwrap() []error { return []error{r.error, ErrOutOfMemory} }
 
-// stamp gives a stored entry, which was made from e, its serial number and its links. The lock is held.
+// stamp gives a stored entry, which was made from e, its field, its serial number and its links. The lock is held.
 func (c *core) stamp(s *shard, stored, e *entry.Entry) {
+	stored.InitField(e.Meta().Field())
 	s.serial = max(s.serial+1, 1)
 	offheap.Stamp(stored, s.serial)
 	if links := e.FirstLink(); links != nil {
@@ -390,7 +390,10 @@ func (c *Cache[K, V]) read(hash uint32, key K, dst []byte) (data []byte, hit, de
 func (c *Cache[K, V]) setOffHeap(hash uint32, key K, value V, opts []SetOption) (err error) {
 	var w write
 	w.hash, w.evictsIfRefused = hash, true
-	if ok, err := c.core.prepare(&w, opts, c.hasher.Findable(key)); !ok {
+	if err := c.core.checkRequest(&w, opts, c.hasher.Findable(key)); err != nil {
+		return err
+	}
+	if ok, err := c.core.plan(&w); !ok {
 		return err
 	}
 	switch {

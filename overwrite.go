@@ -38,7 +38,7 @@ func (c *core) overwrite(e *entry.Entry, at table.Place, value unsafe.Pointer, s
 	switch {
 	case w != nil:
 		cfg, now = w.op.cfg, w.op.now
-	case !cfg.updatesInPlace || meta.Has(entry.Larger) || !c.needsNoMeasuring(e, cfg):
+	case !cfg.updatesInPlace || meta.Has(entry.Larger) || (meta.Has(entry.HasSize) || cfg.needs.measures) && !c.needsNoMeasuring(e, cfg):
 		return false
 	case meta.Has(entry.HasDeadline) && e.Timed():
 		now = c.clock.Bound()

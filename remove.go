@@ -1,6 +1,6 @@
 package ember
 
-// Entries leave the dict one at a time through unlinkIf, unless a write replaces them.
+// Entries leave the dict one at a time through unlinkAndUnlock, unless a write replaces them.
 //
 // Clearing takes each shard's tables away in constant time. A job then walks them, if there are values
 // to report or tags to detach. Readers may still be in them, so the walk changes nothing there.
@@ -30,14 +30,21 @@ func (c *core) unlinkIf(hash uint32, match func(*entry.Entry) bool, o *operation
 		s.mu.Unlock()
 		return nil
 	}
+	c.unlinkAndUnlock(s, e, &at, cause, o)
+	return e
+}
+
+// unlinkAndUnlock removes e, which is at that place, and releases its shard's lock.
+func (c *core) unlinkAndUnlock(s *shard, e *entry.Entry, at *table.Place, cause Cause, o *operation) {
 	at.Remove()
 	c.retire(s, e, cause, o)
-	c.resizeOnWrite(s, t, o)
+	if t := c.dict.tableOf(s); s.needsResizing(t) {
+		c.resizeOnWrite(s, t, o)
+	}
 	s.mu.Unlock()
 	if !o.takes {
 		c.freeUnlinked(o)
 	}
-	return e
 }
 
 // retire accounts for an entry that readers can no longer find: o gets its room and its notice. The lock is held.

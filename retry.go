@@ -209,12 +209,11 @@ func (c *core) forgetFailure(o *operation) bool {
 }
 
 // unusedFailureShare returns how many more bytes failures may claim.
-func (c *core) unusedFailureShare() int64 {
-	limit := c.budget.Limit().Bytes
-	if limit == budget.Unlimited {
+func (c *core) unusedFailureShare(cfg *config) int64 {
+	if !cfg.keepsRoomForFailures {
 		return 0
 	}
-	return max(limit/failureShare-c.loads.failures.bytes.Load(), 0)
+	return max(c.budget.MaxBytes()/failureShare-c.loads.failures.bytes.Load(), 0)
 }
 
 // forgetExcessFailure is forgetFailure if failures take more than their share.

@@ -23,14 +23,6 @@ const (
 
 // reserve gives w credit for need, and e its eviction field. It reports false if there is no room to be had.
 func (c *core) reserve(w *write, e *entry.Entry, need budget.Room) bool {
-	fits := c.reserveRoom(w, e, need)
-	if fits && w.options.cost != 0 {
-		c.initCost(e, w.options.cost, w.op.cfg)
-	}
-	return fits
-}
-
-func (c *core) reserveRoom(w *write, e *entry.Entry, need budget.Room) bool {
 	o := &w.op
 	// Whatever may read the clock comes first: should that panic, no credit is held.
 	if w.old != nil {
@@ -64,10 +56,7 @@ func (c *core) reserveRoom(w *write, e *entry.Entry, need budget.Room) bool {
 // bytesToLeave returns the free bytes that a write leaves alone while it can evict: those that are
 // being gathered for a table, and those that are kept for failed loads.
 func (c *core) bytesToLeave(cfg *config) int64 {
-	if cfg.retryDelay == 0 {
-		return c.budget.Wanted()
-	}
-	return c.budget.Wanted() + c.unusedFailureShare()
+	return c.budget.Wanted() + c.unusedFailureShare(cfg)
 }
 
 // makeRoom evicts until o has credit for need, and reports false if it ran out of victims.

@@ -134,18 +134,16 @@ const (
 	published
 )
 
-// prepare checks a write that comes straight from the caller, and plans it.
-func (c *core) prepare(w *write, opts []SetOption, validKey bool) (ok bool, err error) {
-	if len(opts) != 0 {
-		err = w.options.add(opts, c.clock)
-	}
+// checkRequest takes in the options of a write that comes straight from the caller.
+func (c *core) checkRequest(w *write, opts []SetOption, validKey bool) error {
+	err := w.options.add(opts, c.clock)
 	if err == nil && !validKey && !c.config.Load().closed {
 		err = ErrInvalidKey
 	}
 	if err != nil {
-		return false, c.countRefusal(err)
+		return c.countRefusal(err)
 	}
-	return c.plan(w)
+	return nil
 }
 
 // plan is step 1. It reports false if the write's requirement is not met.
@@ -172,7 +170,11 @@ func (c *core) plan(w *write) (bool, error) {
 	if w.keepsValue {
 		w.size = c.sizeOfStored(w.old)
 	}
-	c.planTimes(w)
+	if o.cfg.timeless && !w.keepsOptions && !w.hasTimes && !w.options.hasTimes() {
+		w.life, w.deadline, w.staleAt = entry.Endless, clock.Never, clock.Never
+	} else {
+		c.planTimes(w)
+	}
 	shape := o.cfg.needs.shape | w.life.Shape() | w.size.shape()
 	if w.options.stated {
 		shape |= entry.HasSize
@@ -229,10 +231,6 @@ func (c *core) requirementHolds(w *write) bool {
 // planTimes sets w's lifetime, its deadline, and when its value turns stale.
 func (c *core) planTimes(w *write) {
 	o := &w.op
-	if o.cfg.timeless && !w.keepsOptions && !w.hasTimes && !w.options.hasTimes() {
-		w.life, w.deadline, w.staleAt = entry.Endless, clock.Never, clock.Never
-		return
-	}
 	w.life = c.lifetimeFor(w)
 	if w.life != entry.Endless {
 		c.readClock(o)
@@ -297,13 +295,18 @@ func (c *core) storeCopy(w *write, from *entry.Entry) (bool, error) {
 func (c *core) store(w *write, e *entry.Entry) (bool, error) {
 	for {
 		result, err := declined, error(nil)
-		if e, err = c.fill(w, e); err == nil {
+		if w.shape != 0 || w.keepsValue || c.listening {
+			e, err = c.fill(w, e)
+		}
+		if err == nil {
 			result, err = c.attempt(w, e)
 		}
 		if err != nil {
 			c.refuse(w, e, err)
 		}
-		c.endAttempt(w)
+		if w.op.credit != (budget.Room{}) || w.op.first.entry != nil {
+			c.endAttempt(w)
+		}
 		if result == published && c.forecast.Samples(w.hash) {
 			c.forecastWrite(w, e)
 		}
@@ -397,7 +400,7 @@ func (c *core) attempt(w *write, e *entry.Entry) (outcome, error) {
 	if !c.reserve(w, e, need) {
 		return conflicted, c.confirmFull(w, e, need)
 	}
-	return c.publish(w, e, e, deadline), nil
+	return c.publish(w, e, e, cost, deadline), nil
 }
 
 func (w *write) fitsAlready(c *core, cost int64) bool {
@@ -433,10 +436,13 @@ func (c *core) recheck(w *write, current *entry.Entry) outcome {
 }
 
 // publish is step 4: it puts placed, which is e or its form off the heap, in the place of what its key holds.
-func (c *core) publish(w *write, e, placed *entry.Entry, deadline int64) outcome {
-	o, s, cost, timed := &w.op, c.dict.shardOf(w.hash), c.layout.Cost(e), deadline != clock.Never
+func (c *core) publish(w *write, e, placed *entry.Entry, cost, deadline int64) outcome {
+	o, s, timed := &w.op, c.dict.shardOf(w.hash), deadline != clock.Never
 	if timed && !c.expiring.Load() {
 		c.expiring.Store(true)
+	}
+	if w.options.cost != 0 {
+		c.initCost(e, w.options.cost, o.cfg)
 	}
 	s.mu.Lock()
 	t, current := c.dict.tableOf(s), w.stored
@@ -476,7 +482,9 @@ func (c *core) publish(w *write, e, placed *entry.Entry, deadline int64) outcome
 	if w.gate != nil {
 		w.gate.published(placed)
 	}
-	c.resizeOnWrite(s, t, o)
+	if s.needsResizing(t) {
+		c.resizeOnWrite(s, t, o)
+	}
 	s.mu.Unlock()
 	c.freeUnlinked(o)
 	if timed {

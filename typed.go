@@ -154,7 +154,12 @@ func (c *Cache[K, V]) findValue(hash uint32, key K) *entry.Entry {
 
 // put carries out w, whose key has been looked up, and reports whether its requirement was met.
 func (c *Cache[K, V]) put(w *write, key K, value V, opts []SetOption) (bool, error) {
-	if ok, err := c.core.prepare(w, opts, w.stored != nil || c.hasher.Findable(key)); !ok {
+	if valid := w.stored != nil || c.hasher.Findable(key); !valid || len(opts) != 0 {
+		if err := c.core.checkRequest(w, opts, valid); err != nil {
+			return false, err
+		}
+	}
+	if ok, err := c.core.plan(w); !ok {
 		return false, err
 	}
 	if w.old != nil && w.op.cfg.updatesInPlace && c.core.overwritePlanned(w, unsafe.Pointer(&value)) {

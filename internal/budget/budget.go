@@ -56,6 +56,9 @@ func (a *Account) SetMaxBytes(limit int64) (most int64) {
 // Limit returns the limits in force.
 func (a *Account) Limit() Room { return Room{a.maxEntries.Load(), a.maxBytes.Load()} }
 
+// MaxBytes returns the limit on bytes.
+func (a *Account) MaxBytes() int64 { return a.maxBytes.Load() }
+
 // Entries returns the entries in use.
 func (a *Account) Entries() int64 { return a.entries.Load() }
 

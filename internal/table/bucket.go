@@ -147,7 +147,7 @@ func (p Place) Replace(e *entry.Entry, deadline int64) {
 func (p Place) Move(e *entry.Entry) { p.bucket.slots[p.slot].Store(e) }
 
 // Remove empties the place.
-func (p Place) Remove() {
+func (p *Place) Remove() {
 	p.bucket.slots[p.slot].Store(nil)
 	before, slot := p.bucket.control.Load(), uint(p.slot)%8
 	control := before &^ (0xff<<(8*slot) | (1<<usedShift|1<<timedShift)<<slot)
