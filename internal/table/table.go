@@ -11,6 +11,7 @@
 package table
 
 import (
+	"math/bits"
 	"sync/atomic"
 	"unsafe"
 
@@ -169,6 +170,7 @@ func (t *Table) Sweep(cursor *int, class Class, want int, entries []*entry.Entry
 			entries = t.buckets[home].appendChain(entries, class)
 			if len(entries) >= want {
 				*cursor = passed + home + 1
+				t.prefetchEntries(home+1, want)
 				return entries, false
 			}
 		}
@@ -176,6 +178,22 @@ func (t *Table) Sweep(cursor *int, class Class, want int, entries []*entry.Entry
 	}
 	*cursor = 0
 	return entries, true
+}
+
+// prefetchEntries asks for about n entries from a bucket on, so that they have arrived when the next call reads them.
+// The entries of a small table are in the processor's caches anyway.
+func (t *Table) prefetchEntries(home, n int) {
+	const smallTable = 128
+	if len(t.buckets) < smallTable {
+		return
+	}
+	for end := min(home+n, len(t.buckets)); home < end && n > 0; home++ {
+		b := &t.buckets[home]
+		for slots := b.control.Load() >> usedShift & allSlots; slots != 0; slots &= slots - 1 {
+			prefetch.Line(unsafe.Pointer(b.Entry(bits.TrailingZeros64(slots))))
+			n--
+		}
+	}
 }
 
 // CursorAt returns the cursor for Sweep that starts where a hash belongs.
@@ -209,6 +227,7 @@ func (t *Table) Rehashed() int { return int(t.rehashed.Load()) }
 func (t *Table) Rehash(steps int, c *clock.Clock) (done bool) {
 	var buffer [2 * Slots]*entry.Entry
 	var deadlineBuffer [len(buffer)]int64
+	t.prefetchEntries(t.Rehashed(), min(steps*Slots, 32))
 	for visits := steps * emptyVisits; steps > 0 && visits > 0 && t.Rehashed() < len(t.buckets); t.rehashed.Add(1) {
 		b := &t.buckets[t.Rehashed()]
 		chain := b.appendChain(buffer[:0], All)
