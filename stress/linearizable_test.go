@@ -61,6 +61,7 @@ var scenarios = []scenario{
 	{name: "entry-limit", maxEntries: 40},
 	{name: "byte-limit", timed: true, tags: true, maxMemory: tideKeys * tideBytes},
 	{name: "tiny-limit", timed: true, realClock: true, manyShards: true, maxEntries: 4},
+	{name: "in-place", timed: true, tags: true, noListener: true},
 	{name: "unheard-eviction", noListener: true, maxEntries: 40},
 }
 

@@ -62,12 +62,20 @@ var bugs = []bug{
 		"current == nil || !w.at.Holds(", "current == nil && !BUG || current != nil && !w.at.Holds(",
 	},
 	{
-		"Compute overlooks a value replaced in place", "plain", "update.go",
+		"Compute overlooks a value replaced in place", "plain", "overwrite.go",
 		"c.layout.Word(e) == v.word", "BUG || c.layout.Word(e) == v.word",
 	},
 	{
-		"a value is replaced in an entry that has left", "plain", "update.go",
+		"a value is replaced in an entry that has left", "plain", "overwrite.go",
 		"!at.Holds(e, t)", "t == nil || !BUG && !at.Holds(e, t)",
+	},
+	{
+		"an update overlooks a deadline that was moved in place", "in-place", "store.go",
+		"current.Lifetime().Limit == w.oldLimit", "BUG || current.Lifetime().Limit == w.oldLimit",
+	},
+	{
+		"an entry that is overwritten off the heap keeps its serial number", "offheap-real-clock", "overwrite.go",
+		"c.stamp(s, e, e)", "if !BUG { c.stamp(s, e, e) }",
 	},
 	{
 		"a write overwrites whatever it finds", "plain", "store.go",
