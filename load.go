@@ -66,6 +66,9 @@ func (c *Cache[K, V]) GetOrLoadResult(ctx context.Context, key K, load func(cont
 func (c *Cache[K, V]) AcquireOrLoad(ctx context.Context, key K, load func(context.Context, K) (V, error), opts ...SetOption) (Lease[V], error) {
 	var found lookup
 	if value, ok := c.get(key, &found); ok && (!found.entry.Has(entry.HasRefresh) || c.core.isFresh(found)) {
+		if c.listener == nil {
+			return Lease[V]{value: value}, nil
+		}
 		if t, leased := c.core.lease(found.entry); leased {
 			return Lease[V]{value, t}, nil
 		}

@@ -21,7 +21,6 @@ import (
 	"github.com/ember/ember/internal/clock"
 	"github.com/ember/ember/internal/entry"
 	"github.com/ember/ember/internal/offheap"
-	"github.com/ember/ember/internal/table"
 	"github.com/ember/ember/internal/tags"
 )
 
@@ -37,7 +36,7 @@ func WithOffHeap() Option {
 // It returns dst as it was if there is no value.
 func Append[K comparable, V ~[]byte](c *Cache[K, V], dst []byte, key K) ([]byte, bool) {
 	if c.core.offHeap != nil {
-		if data, hit, decided := c.read(c.hasher.Hash(key), key, dst); decided {
+		if data, hit, decided := c.read(c.hasher.Inline()(key), key, dst, false); decided {
 			return data, hit
 		}
 	}
@@ -163,11 +162,13 @@ func (c *core) withStored(e *entry.Entry, change func(*entry.Entry)) {
 func (c *core) appendValueAndUnlock(dst []byte, s *shard, e *entry.Entry) []byte {
 	if offheap.Pin(e) {
 		s.mu.Unlock()
-		defer c.freeStored(e)
-	} else {
-		defer s.mu.Unlock()
+		dst = offheap.AppendValue(dst, e)
+		c.freeStored(e)
+		return dst
 	}
-	return offheap.AppendValue(dst, e)
+	dst = offheap.AppendValue(dst, e)
+	s.mu.Unlock()
+	return dst
 }
 
 // readable returns e, which is nil or holds a live value, with that value. If e has left, it returns what has replaced it.
@@ -247,38 +248,33 @@ func (c *core) takeLinks(s *shard, e *entry.Entry) tags.Links {
 	return links
 }
 
-// lockForKey locks hash's shard, for a caller that is about to find the key and copy its value. So that the
-// cache misses overlap, it asks for the bucket before it has the lock, and for the value before it knows its length.
-func (c *core) lockForKey(hash uint32) (*shard, *table.Table) {
+// lockForKey locks hash's shard for a caller that is about to copy a key's value, and returns the entry that is likely
+// the key's, or nil. So that the cache misses overlap, it asks for the bucket before it has the lock, and for the value before it knows its length.
+func (c *core) lockForKey(hash uint32) (*shard, *entry.Entry) {
 	const mostBytes = 1 << 10 // the processor follows a longer copy by itself
 	s := c.dict.shardOf(hash)
 	c.dict.tableFor(hash).Prefetch(hash)
 	s.mu.Lock()
-	t := c.dict.tableOf(s)
-	t.PrefetchEntry(hash, int(min(s.bytes/int64(s.count+1), mostBytes)))
-	return s, t
+	return s, c.dict.tableOf(s).PrefetchEntry(hash, int(min(s.bytes/int64(s.count+1), mostBytes)))
 }
 
-// readStored is the usual case of a use: it appends the value of the entry that match accepts, and allocates nothing.
-// It leaves undecided what needs the caller's code or a look at the real clock.
-func (c *core) readStored(hash uint32, match func(*entry.Entry) bool, dst []byte) (data []byte, hit, decided bool) {
-	if c.config.Load().clock != nil {
-		return dst, false, false
-	}
-	s, t := c.lockForKey(hash)
-	e, _ := t.Find(hash, match)
+// readAndUnlock is the usual case of a use: it appends the value of e, a key's entry or nil, and allocates nothing.
+// It leaves undecided what needs a look at the real clock, and a stale value if it must be fresh.
+func (c *core) readAndUnlock(s *shard, hash uint32, e *entry.Entry, dst []byte, fresh bool) (data []byte, hit, decided bool) {
 	if e == nil {
 		s.mu.Unlock()
 		c.countMiss(hash)
 		return dst, false, true
 	}
-	bound := clock.Past
-	if e.Timed() {
-		bound = c.clock.Bound()
-	}
-	if e.Has(entry.HasDeadline) && !c.useIfSurelyLive(e, bound, c.tags.Deleting()) {
-		s.mu.Unlock()
-		return dst, false, false
+	if e.Has(entry.HasDeadline) {
+		bound := clock.Past
+		if e.Timed() || e.Has(entry.HasRefresh) {
+			bound = c.clock.Bound()
+		}
+		if fresh && bound >= e.StaleAt() || !c.useIfSurelyLive(e, bound, c.tags.Deleting()) {
+			s.mu.Unlock()
+			return dst, false, false
+		}
 	}
 	if !c.recency.IsCurrent(uint32(e.Meta())) {
 		c.touch(e)
@@ -381,9 +377,16 @@ func (c *core) compactFor(limit time.Duration) bool {
 	return false
 }
 
-// read is core.readStored for a key.
-func (c *Cache[K, V]) read(hash uint32, key K, dst []byte) (data []byte, hit, decided bool) {
-	return c.core.readStored(hash, func(e *entry.Entry) bool { return entry.KeyFromBytes[K](&c.core.layout, offheap.Key(e)) == key }, dst)
+// read is core.readAndUnlock for a key. It leaves everything undecided under the caller's clock, which must not run under the lock.
+func (c *Cache[K, V]) read(hash uint32, key K, dst []byte, fresh bool) (data []byte, hit, decided bool) {
+	if c.core.config.Load().clock != nil {
+		return dst, false, false
+	}
+	s, e := c.core.lockForKey(hash)
+	if e == nil || entry.KeyFromBytes[K](&c.core.layout, offheap.Key(e)) != key {
+		e, _ = c.core.dict.tableOf(s).Find(hash, func(e *entry.Entry) bool { return c.borrowKey(e) == key })
+	}
+	return c.core.readAndUnlock(s, hash, e, dst, fresh)
 }
 
 // setOffHeap plans its write as for a new key. So it needs no copy of the key's entry if there is none, or if it can overwrite that.
@@ -406,17 +409,25 @@ func (c *Cache[K, V]) setOffHeap(hash uint32, key K, value V, opts []SetOption) 
 	return err
 }
 
+// freshValue stands in a lookup for an entry whose value has been copied, is fresh, and needs no lease.
+var freshValue = new(entry.Entry)
+
 func (c *Cache[K, V]) getOffHeap(hash uint32, key K, found *lookup) (value V, ok bool) {
+	decided := false
 	switch form := c.core.layout.ValueForm; {
-	case found != nil || form == entry.Encoded:
+	case form == entry.Encoded || found != nil && c.core.listening:
 	case form == entry.Plain:
-		if _, hit, decided := c.read(hash, key, entry.MemoryOf(&value)[:0]); decided {
-			return value, hit
-		}
+		_, ok, decided = c.read(hash, key, entry.MemoryOf(&value)[:0], found != nil)
 	default:
-		if data, hit, decided := c.read(hash, key, nil); decided {
-			return entry.ValueFromBytes[V](data), hit
+		var data []byte
+		data, ok, decided = c.read(hash, key, nil, found != nil)
+		value = entry.ValueFromBytes[V](data)
+	}
+	if decided {
+		if ok && found != nil {
+			found.entry = freshValue
 		}
+		return value, ok
 	}
 	e, _ := c.find(hash, key)
 	e = c.core.useCopy(hash, e, found)

@@ -150,6 +150,10 @@ func TestOffHeapReadsAllocateOnlyTheValue(t *testing.T) {
 	blobs, numbers := openBlobs(t, ember.WithIdleTimeout(time.Hour)), open[string, [4]int](t, ember.WithOffHeap())
 	mustSet(t, numbers, "k", [4]int{1})
 	assert.Zero(t, testing.AllocsPerRun(100, func() { numbers.Get("k") }))
+	require.NoError(t, numbers.Configure(ember.WithRefreshAfter(time.Hour)))
+	mustSet(t, numbers, "k", [4]int{1})
+	unused := func(context.Context, string) ([4]int, error) { return [4]int{}, errSource }
+	assert.Zero(t, testing.AllocsPerRun(100, func() { _, _ = numbers.GetOrLoad(t.Context(), "k", unused) }))
 	buffer := make([]byte, 0, 1<<20)
 	for _, size := range []int{100, 20_000, 600_000} {
 		mustSet(t, blobs, 1, blob(1, size))

@@ -124,8 +124,9 @@ func (c *core) mayExtend(w *write) bool {
 // overwriteStored carries out w, a Set off the heap that was planned as for a new key, in the entry that isKey accepts.
 // If it cannot, it leaves in w.stored a copy of that entry, or nil.
 func (c *core) overwriteStored(w *write, isKey func(*entry.Entry) bool, value unsafe.Pointer) bool {
-	s, t := c.lockForKey(w.hash)
+	s, _ := c.lockForKey(w.hash)
 	defer s.mu.Unlock()
+	t := c.dict.tableOf(s)
 	e, at := t.Find(w.hash, isKey)
 	if e == nil || t.Next() != nil || !c.fitsStored(w, e) || !offheap.Overwrite(e, c.layout.ValueBytes(value)) {
 		w.stored = c.export(e)

@@ -113,7 +113,7 @@ var bugs = []bug{
 	},
 	{
 		"a chunk can be freed while a reader copies it", "offheap-plain", "offheap.go",
-		"if offheap.Pin(e) {", "if BUG { s.mu.Unlock() } else if offheap.Pin(e) {",
+		"if offheap.Pin(e) {", "if BUG { s.mu.Unlock(); return offheap.AppendValue(dst, e) }; if offheap.Pin(e) {",
 	},
 	{
 		"compaction moves an entry and does not publish it", "offheap-plain", "offheap.go",

@@ -36,6 +36,9 @@ const (
 	pointerBytes = bits.UintSize / 8
 	pieceBytes   = maxChunk - stampBytes
 
+	// surelySmall bytes of key and value fit in one chunk with any optional words.
+	surelySmall = maxChunk - 128
+
 	// maxLarge bounds what is copied under a shard's lock, to tens of microseconds. A huge value is pinned instead.
 	maxLarge = 512 << 10
 )
@@ -268,15 +271,23 @@ func ValueLen(e *entry.Entry) int { return int(*lengths(e) >> (keyBits + 1)) }
 
 // AppendValue appends e's value to dst. It returns nil only if both are nil.
 func AppendValue(dst []byte, e *entry.Entry) []byte {
-	p := planOf(e)
-	n, _ := p.pieces()
-	if n == 0 {
-		if dst == nil && *lengths(e)&nilValue == 0 {
-			dst = []byte{}
+	keyLen, valueLen := int(*lengths(e)&MaxKey), ValueLen(e)
+	if keyLen+valueLen > surelySmall {
+		p := planOf(e)
+		if n, _ := p.pieces(); n > 0 {
+			return p.appendPieces(dst, p.list(e, n))
 		}
-		return append(dst, p.first(e).bytes(p.body() + p.value)[p.body():]...)
 	}
-	list := p.list(e, n)
+	value := unsafe.Slice((*byte)(unsafe.Pointer(lengths(e))), lengthsBytes+keyLen+valueLen)[lengthsBytes+keyLen:]
+	if dst != nil || *lengths(e)&nilValue != 0 {
+		return append(dst, value...)
+	}
+	copied := make([]byte, len(value))
+	copy(copied, value)
+	return copied
+}
+
+func (p plan) appendPieces(dst []byte, list []uintptr) []byte {
 	if dst == nil {
 		pieces := make([][]byte, 0, maxLarge/pieceBytes+1)
 		for i := range list {

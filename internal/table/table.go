@@ -97,15 +97,16 @@ func (t *Table) Prefetch(hash uint32) {
 	}
 }
 
-// PrefetchEntry asks for the first bytes of the entry that a hash most likely has in t, which may be nil.
-func (t *Table) PrefetchEntry(hash uint32, bytes int) {
-	if t == nil {
-		return
+// PrefetchEntry returns the entry that a hash most likely has in t, and asks for its first bytes. Either may be nil.
+func (t *Table) PrefetchEntry(hash uint32, bytes int) (e *entry.Entry) {
+	if t != nil {
+		b := &t.buckets[t.Home(hash)]
+		if m := b.Control().Matches(hash); m != 0 {
+			e = b.Entry(m.First())
+			prefetch.Bytes(unsafe.Pointer(e), bytes)
+		}
 	}
-	b := &t.buckets[t.Home(hash)]
-	if m := b.Control().Matches(hash); m != 0 {
-		prefetch.Bytes(unsafe.Pointer(b.Entry(m.First())), bytes)
-	}
+	return e
 }
 
 // EndsAt reports whether a search need not go beyond the bucket of t that control was just read from.
