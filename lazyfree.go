@@ -84,6 +84,32 @@ func (c *core) runLazily(j *job) {
 	}
 }
 
+// finishInBackground is finish on a goroutine that does not expect this cache's listener, and may hold a lock that it takes.
+// If the queue is full, the notices go to postponed, unless that is nil.
+func (c *core) finishInBackground(o *operation, postponed *[]notice) {
+	c.releaseCredit(o)
+	if o.first.entry == nil {
+		return
+	}
+	switch j := c.jobFor(o.takeNotices(nil)); {
+	case c.enqueue(j, false):
+	case c.config.Load().closed:
+		c.enqueue(j, true) // the queue refused it without being full
+	case postponed != nil:
+		*postponed = append(*postponed, j.notices...)
+	default:
+		c.runInline(j)
+	}
+}
+
+func (c *core) jobFor(notices []notice) *job {
+	j := &job{notices: notices, objects: int64(len(notices))}
+	for _, n := range notices {
+		j.bytes += c.layout.Cost(n.entry)
+	}
+	return j
+}
+
 type freeQueue struct {
 	freed atomic.Uint64
 	// Values that have left the cache but are still leased.

@@ -188,15 +188,7 @@ func (c *core) reclaimSlice() bool {
 		if c.budget.FreeBytes() < 0 && c.resizeFor(slice-time.Since(start), o.cfg) {
 			return true
 		}
-		o.reclaiming = true
-		c.readClockIfNeeded(&o)
-		v := c.takeEvictor(o.cfg)
-		evicting := true
-		for i := 0; i < victimsPerTurn && evicting && c.budget.Exceeded(); i++ {
-			evicting = c.budget.FreeBytes() < 0 && c.forgetExcessFailure(&o) || c.evictOne(v, &o)
-			c.releaseCredit(&o)
-		}
-		v.mu.Unlock()
+		evicting := c.reclaim(&o, func(victims int, _ int64) bool { return victims < victimsPerTurn && c.budget.Exceeded() })
 		c.finish(&o)
 		if !evicting {
 			return c.resizeFor(slice, o.cfg) // smaller tables are all that is left to gain
@@ -205,6 +197,25 @@ func (c *core) reclaimSlice() bool {
 			return true
 		}
 	}
+}
+
+// reclaim evicts toward a lowered limit while more, which is given the victims and bytes so far, asks for it.
+// It reports false if it ran out of victims.
+func (c *core) reclaim(o *operation, more func(victims int, freed int64) bool) (found bool) {
+	o.reclaiming = true
+	c.readClockIfNeeded(o)
+	v := c.takeEvictor(o.cfg)
+	found = true
+	for victims, freed := 0, int64(0); found && more(victims, freed); victims++ {
+		if victims != 0 && victims%victimsPerTurn == 0 {
+			c.shareEvictor(v, o.cfg)
+		}
+		found = c.budget.FreeBytes() < 0 && c.forgetExcessFailure(o) || c.evictOne(v, o)
+		freed += o.credit.Bytes
+		c.releaseCredit(o)
+	}
+	v.mu.Unlock()
+	return found
 }
 
 // overage times how long the cache is above a lowered limit.

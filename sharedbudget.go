@@ -140,8 +140,8 @@ func (cfg *config) terms() share.Terms {
 
 // sharing is a cache's state as a member. It changes under core.configuring.
 type sharing struct {
-	member     atomic.Pointer[share.Member]    // nil outside a pool
-	cleanup    atomic.Pointer[runtime.Cleanup] // ends the membership of a cache that is dropped
+	member     atomic.Pointer[share.Member] // nil outside a pool
+	cleanup    runtime.Cleanup              // ends the membership of a cache that is dropped; only whoever sets or clears member uses it
 	guarded    atomic.Bool
 	guardable  bool
 	valueType  reflect.Type
@@ -167,9 +167,8 @@ func (c *core) initSharing(value reflect.Type) error {
 func (c *core) joinPool(pool *share.Pool, cfg *config) error {
 	m, err := pool.Join(&member{weak.Make(c), c.budget, c.forecast}, cfg.terms())
 	if err == nil {
+		c.sharing.cleanup = runtime.AddCleanup(c, (*share.Member).Leave, m)
 		c.sharing.member.Store(m)
-		cleanup := runtime.AddCleanup(c, (*share.Member).Leave, m)
-		c.sharing.cleanup.Store(&cleanup)
 	}
 	return err
 }
@@ -177,11 +176,10 @@ func (c *core) joinPool(pool *share.Pool, cfg *config) error {
 // leavePool ends the membership of a cache that is closed, or no longer has a limit in bytes.
 func (c *core) leavePool() {
 	if m := c.sharing.member.Swap(nil); m != nil {
+		c.sharing.cleanup.Stop() // or it would keep the pool alive for as long as the cache
+		c.sharing.cleanup = runtime.Cleanup{}
 		m.Leave()
 		c.sharing.guarded.Store(false)
-	}
-	if cleanup := c.sharing.cleanup.Swap(nil); cleanup != nil {
-		cleanup.Stop()
 	}
 }
 
@@ -220,32 +218,38 @@ func (c *core) mostBytes(cfg *config, need int64) int64 {
 }
 
 func (c *core) mostOfBudget(need int64) int64 {
-	m, limit := c.sharing.member.Load(), c.budget.Limit().Bytes
+	m := c.sharing.member.Load()
 	if m == nil {
 		return uncapped // the cache has been closed, as the write is about to find
 	}
-	if need <= limit-smallestTableCost {
+	if limit, enough := c.shareFor(need); enough {
 		return limit
 	}
 	return m.Most()
 }
 
+// shareFor returns the cache's present limit, and whether need bytes would fit in that if it evicted everything.
+func (c *core) shareFor(need int64) (limit int64, enough bool) {
+	limit = c.budget.MaxBytes()
+	return limit, need <= limit-smallestTableCost
+}
+
 // askForRoom gives w credit for need bytes if m's pool can find them. If not, the write evicts as usual.
+// The room for one more entry is left to the caller, since no credit may be held while the pool is called.
 // It reports false if the write has turned out to be too large, so that evicting would empty the cache for nothing.
 func (c *core) askForRoom(m *share.Member, w *write, need int64) bool {
 	c.readClockIfNeeded(&w.op) // before there is credit to lose to a panic
 	c.helpGuard(w, need)
-	ask := m.Ask
-	if w.freeRoomOnly {
-		ask = m.AskIdle
-	}
 	for !c.budget.Reserve(budget.Room{Bytes: need}, &w.op.credit, c.bytesToLeave(c.config.Load())) { // the pool's terms follow the latest config
-		tooLarge := need > c.budget.Limit().Bytes-smallestTableCost && !w.freeRoomOnly // even if it evicted everything
-		switch {
-		case tooLarge && m.Claim(need):
-		case tooLarge && !w.keepsValue && need > max(m.Most(), c.budget.Limit().Bytes): // so the next attempt is sure to refuse it
+		switch _, enough := c.shareFor(need); {
+		case w.freeRoomOnly:
+			if !m.AskIdle(need) {
+				return true
+			}
+		case !enough && m.Claim(need):
+		case !enough && !w.keepsValue && need > c.mostOfBudget(need): // so the next attempt is sure to refuse it
 			return false
-		case !ask(need):
+		case !m.Ask(need):
 			return true
 		}
 	}
@@ -287,44 +291,13 @@ func (c *core) evictExcess(bytes int64, postponed *[]notice) (found bool) {
 	c.lazy.owing.Add(1) // Close must wait for the notices, though this call may come from another cache
 	defer c.lazy.endOwing()
 	o := c.begin()
-	o.reclaiming = true
-	c.readClockIfNeeded(&o)
 	c.trimHistory()
-	v := c.takeEvictor(o.cfg)
-	found = true
-	for victims := 1; found && bytes > 0 && c.budget.FreeBytes() < 0; victims++ {
-		found = c.forgetExcessFailure(&o) || c.evictOne(v, &o)
-		bytes -= o.credit.Bytes
-		c.releaseCredit(&o)
-		if victims%victimsPerTurn == 0 {
-			c.shareEvictor(v, o.cfg)
-		}
-	}
-	v.mu.Unlock()
+	found = c.reclaim(&o, func(_ int, freed int64) bool { return freed < bytes && c.budget.FreeBytes() < 0 })
 	c.finishInBackground(&o, postponed)
 	if c.budget.Exceeded() {
 		c.ticker.Wake()
 	}
 	return found
-}
-
-// finishInBackground is finish on a goroutine that does not expect this cache's listener, and may hold a lock that it takes.
-// If the queue is full, the notices go to postponed, unless that is nil.
-func (c *core) finishInBackground(o *operation, postponed *[]notice) {
-	c.releaseCredit(o)
-	j := &job{notices: o.takeNotices(nil)}
-	for _, n := range j.notices {
-		j.objects, j.bytes = j.objects+1, j.bytes+c.layout.Cost(n.entry)
-	}
-	switch {
-	case len(j.notices) == 0 || c.enqueue(j, false):
-	case c.config.Load().closed:
-		c.enqueue(j, true) // the queue refused it without being full
-	case postponed != nil:
-		*postponed = append(*postponed, j.notices...)
-	default:
-		c.runInline(j)
-	}
 }
 
 // A member is a cache as its pool sees it.

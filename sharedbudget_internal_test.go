@@ -1,9 +1,11 @@
 package ember
 
 import (
+	"runtime"
 	"testing"
 	"testing/synctest"
 	"time"
+	"weak"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -46,4 +48,16 @@ func TestMiniaturesStaySmallWhenSmallEntriesExpireBesideLargeOnes(t *testing.T) 
 	for _, m := range c.core.sharing.miniatures {
 		assert.Less(t, m.(hashCache).cache.Len(), 20_000)
 	}
+}
+
+func TestAClosedCacheDoesNotHoldItsMembership(t *testing.T) {
+	b, err := NewBudget(1 << 20)
+	require.NoError(t, err)
+	c, err := New[int, int](WithBudget(b))
+	require.NoError(t, err)
+	membership := weak.Make(c.core.sharing.member.Load())
+	require.NoError(t, c.Close())
+	runtime.GC()
+	assert.Nil(t, membership.Value())
+	runtime.KeepAlive(c)
 }
