@@ -145,7 +145,7 @@ func (c *core) useIfLive(e *entry.Entry) *entry.Entry {
 			return e
 		}
 		now, inTime := c.clock.Now(), true
-		c.withStored(e, func(e *entry.Entry) { inTime = e.Slide(now, 0) })
+		c.withStored(e, func(e *entry.Entry) { inTime = e.Slide(now, e.Lifetime().SteadyDeadline(now), 0) })
 		if inTime {
 			return e
 		}
@@ -153,19 +153,21 @@ func (c *core) useIfLive(e *entry.Entry) *entry.Entry {
 	}
 }
 
-// useIfSurelyLive is the usual case of useIfLive. It reports false if e holds no value, or if deciding needs more than the clock's bound.
+// useIfSurelyLive is the usual case of useIfLive, for an entry with HasDeadline. It reports false if e holds no value, or if deciding needs more than the clock's bound.
 func (c *core) useIfSurelyLive(e *entry.Entry, bound int64, deletingTags bool) bool {
-	if !e.Present() || deletingTags && c.tagsOf(e).AnyDeleted() || bound >= e.Deadline(c.clock) {
+	life, now, step := e.Lifetime(), bound, int64(0)
+	switch {
+	case bound >= e.DeadlineWord() || !e.Present() || deletingTags && c.tagsOf(e).AnyDeleted() || life.Wall && bound >= e.Deadline(c.clock):
 		return false
-	}
-	switch idle := e.Lifetime().Idle; {
-	case idle == 0:
+	case life.Idle == 0:
 		return true
 	case !c.clock.Estimates():
-		return e.Slide(bound, 0)
+	case life.Idle < minSteppedIdle:
+		return false
 	default:
-		return idle >= minSteppedIdle && e.Slide(bound-clock.Margin, int64(idle>>idleStepShift))
+		now, step = bound-clock.Margin, int64(life.Idle>>idleStepShift)
 	}
+	return e.Slide(now, life.SteadyDeadline(now), step)
 }
 
 // expiryTuning is what an effort stands for.

@@ -127,10 +127,9 @@ func (e *Entry) Expire(now int64, c *clock.Clock) bool {
 	}
 }
 
-// Slide restarts the idle timeout of an entry with HasIdle as of now, unless that would gain no more than step.
-// It reports false if e had expired by then.
-func (e *Entry) Slide(now, step int64) bool {
-	later := e.Lifetime().SteadyDeadline(now)
+// Slide moves the deadline of an entry with HasIdle to later, unless that would gain no more than step.
+// It reports false if e had expired by now.
+func (e *Entry) Slide(now, later, step int64) bool {
 	for {
 		deadline := atomic.LoadInt64(e.word(deadlineWord))
 		if now >= deadline {
