@@ -171,6 +171,7 @@ func (c *core) swap(old, cfg *config) bool {
 		cfg.needs = cfg.needs.with(*cfg.upgrading)
 	}
 	cfg.updatesInPlace = c.layout.WordValues() && !cfg.offHeap && !cfg.closed && !c.listening && !cfg.policy.ignoresReads() && cfg.refreshAfter == 0
+	// Overwriting off the heap stamps the entry under its lock, where a clock of the caller's must not run.
 	cfg.overwritesStored = cfg.offHeap && c.layout.ValueForm != entry.Encoded && !c.listening && !cfg.needs.measures && cfg.clock == nil
 	cfg.keepsRoomForFailures = cfg.retryDelay != 0 && cfg.maxMemory != budget.Unlimited
 	cfg.timeless = cfg.ttl == 0 && cfg.idle == 0 && cfg.refreshAfter == 0

@@ -144,7 +144,7 @@ func (c *core) fieldAfterWrite(old *entry.Entry, unobserved bool, cfg *config) u
 	return cfg.formatted(field)
 }
 
-// keepTime must be called, outside locks, before an entry is stamped with the LRU clock.
+// keepTime must be called before an entry is stamped with the LRU clock. If the clock is the caller's, no lock may be held.
 func (c *core) keepTime(cfg *config) {
 	if !c.recency.SecondOpen() || cfg.clock != nil {
 		c.keepTimeSlow(cfg)

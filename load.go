@@ -123,7 +123,7 @@ func (c *Cache[K, V]) GetOrLoadMany(ctx context.Context, keys []K, load func(con
 	return values, err
 }
 
-// smallBatch is how many keys of a batch are fetched from memory together, and how many need no scratch space on the heap.
+// smallBatch is how many keys of a batch are fetched from memory together. It also sizes the scratch space on the stack.
 const smallBatch = 16
 
 // prefetch lets the cache misses of up to smallBatch reads overlap.
@@ -404,15 +404,15 @@ func (c *core) runOwn(ctx context.Context, r *request) *load {
 		call.Start(true)
 		return l
 	}
-	mayReuse := call.MayReuse()
-	if mayReuse {
+	pooled := call.OutsideBubble() // a channel cannot cross the border of a synctest bubble
+	if pooled {
 		l.done, l.spareDone = l.spareDone, nil
 	}
 	if l.done == nil {
 		l.done = make(chan struct{}, 1)
 	}
 	call.Start(false)
-	if told := l.await(ctx, l.done, r); told && mayReuse {
+	if told := l.await(ctx, l.done, r); told && pooled {
 		l.spareDone = l.done
 	} else if !told && l.last.state.Load() == pending {
 		r.left = true

@@ -5,7 +5,8 @@ package ember
 // readers on other cores keep most of what they have cached. So a version of a key is an entry together with its word.
 //
 // The value changes before the times, and those only grow. A reader in between sees the new value with
-// the old deadline, and asks under the shard's lock if that has come. Whoever else relies on the times reads them under that lock.
+// the old deadline, and asks under the shard's lock if that has come. Calls that report the times read them
+// under that lock too, and a write that was planned from them checks them there (recheck).
 //
 // Off the heap, readers hold the lock, so Set can rewrite any value that fits the same chunks. The entry then gets a new serial number.
 
@@ -154,9 +155,13 @@ func (c *core) fitsStored(w *write, e *entry.Entry) bool {
 		e.Timed() == (w.deadline != clock.Never) && w.op.now < min(e.SteadyDeadline(), w.deadline)
 }
 
-// timesOf returns e's lifetime and deadline, as no write in place has left them half done.
-// If values are one word and holder is not nil, it gets the value that goes with them.
-func (c *core) timesOf(e, holder *entry.Entry) (life entry.Lifetime, deadline int64) {
+// timesOf returns e's lifetime and deadline, never in the middle of a write in place.
+func (c *core) timesOf(e *entry.Entry) (life entry.Lifetime, deadline int64) {
+	return c.timesAndWordOf(e, nil)
+}
+
+// timesAndWordOf is timesOf that also copies the value that goes with them, which is one word, to holder unless that is nil.
+func (c *core) timesAndWordOf(e, holder *entry.Entry) (life entry.Lifetime, deadline int64) {
 	if c.layout.WordValues() && e.Timed() {
 		s := c.dict.shardOf(e.Hash())
 		s.mu.Lock()

@@ -123,3 +123,47 @@ func TestOverwriteOffHeapAllocatesNothingAndKeepsValuesWhole(t *testing.T) {
 		}
 	}
 }
+
+func TestInspectShowsNoLongerTTLThanWasGiven(t *testing.T) {
+	var clock handClock
+	var c *intCache
+	writes := 0
+	c = open[string, int](t, ember.WithTTL(time.Minute), ember.WithPassiveExpiry(true), ember.WithClock(func() time.Time {
+		now := clock.now()
+		if writes > 0 { // time passes, and another caller writes, right after each of Inspect's readings
+			left := writes - 1
+			writes = 0
+			clock.move(time.Second)
+			mustSet(t, c, "k", 2)
+			writes = left
+		}
+		return now
+	}))
+	mustSet(t, c, "k", 1)
+	writes = 2
+	assert.LessOrEqual(t, mustInspect(t, c, "k").TTL, time.Minute)
+}
+
+// A hookedKey calls its function when it is measured.
+type hookedKey struct{ measured *func() }
+
+func (k hookedKey) CacheSize() int64 {
+	if call := *k.measured; call != nil {
+		*k.measured = nil
+		call()
+	}
+	return 8
+}
+
+func TestMeasuringStoredEntriesKeepsARestartedIdleTimeout(t *testing.T) {
+	onHeapOnly(t)
+	var clock handClock
+	c, key := open[hookedKey, int](t, ember.WithIdleTimeout(time.Minute), ember.WithClock(clock.now)), hookedKey{new(func())}
+	mustSet(t, c, key, 1)
+	clock.move(59 * time.Second)
+	*key.measured = func() { mustSet(t, c, key, 1) }
+	require.NoError(t, c.Configure(ember.WithMaxMemory(1<<20)))
+	require.Nil(t, *key.measured)
+	clock.move(2 * time.Second)
+	requireValue(t, c, key, 1)
+}

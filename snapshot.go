@@ -118,7 +118,7 @@ func (s *saver) add(e *entry.Entry) error {
 	if s.holder == nil && c.layout.WordValues() {
 		s.holder = c.typed.holdKeyOf(e)
 	}
-	life, deadline := c.timesOf(e, s.holder)
+	life, deadline := c.timesAndWordOf(e, s.holder)
 	u := c.usageOf(e, c.config.Load())
 	r.Deadline, r.Limit, r.RefreshAt = offset(deadline, s.start), offset(life.SteadyLimit(c.clock), s.start), offset(e.StaleAt(), s.start)
 	r.Idle, r.Stated, r.Size, r.Tags = life.Idle, e.Is(entry.Stated), 0, e.Tags().Names()

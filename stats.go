@@ -210,14 +210,14 @@ func (c *Cache[K, V]) Inspect(key K) (Info, bool) {
 }
 
 func (c *core) inspect(e *entry.Entry) (Info, bool) {
-	moment, now := c.clock.Moment(), c.clock.Now()
 	e = c.liveValue(e)
 	if e == nil {
 		return Info{}, false
 	}
 	info := Info{Size: c.layout.Cost(e), Tags: e.Tags().Names()}
-	// Another caller may have seen the entry expire since the lookup.
-	_, deadline := c.timesOf(e, nil)
+	_, deadline := c.timesOf(e)
+	moment, now := c.clock.Moment(), c.clock.Now() // afterwards, or a write in between would show too long a TTL
+	// The entry may have expired since the lookup.
 	if deadline = max(deadline, now+1); deadline != clock.Never {
 		info.Deadline, info.TTL = moment.Time(deadline), clock.Until(deadline, now)
 	}

@@ -462,6 +462,9 @@ func (c *core) publish(w *write, e, placed *entry.Entry, cost, deadline int64) o
 		return result
 	}
 
+	if w.unobserved && current.Has(entry.HasIdle) {
+		placed.InitLifetime(w.life, current.SteadyDeadline()) // a use may have restarted the timeout since the plan
+	}
 	if placed != e {
 		c.stamp(s, placed, e)
 	}

@@ -94,7 +94,7 @@ func (c *core) persist(e *entry.Entry) bool {
 // changeLifetime gives the key of e, which may be nil, the lifetime that change returns, if change agrees to.
 func (c *core) changeLifetime(e *entry.Entry, change func(entry.Lifetime) (entry.Lifetime, bool)) bool {
 	for ; e != nil; e = c.findValueOf(e) {
-		old, _ := c.timesOf(e, nil)
+		old, _ := c.timesOf(e)
 		life, ok := change(old)
 		if !ok {
 			c.touch(e)

@@ -121,8 +121,8 @@ func (c *Call) Elapsed() time.Duration {
 // RunningFor is Elapsed for c's job, which needs no lock for it.
 func (c *Call) RunningFor() time.Duration { return time.Since(c.start) }
 
-// MayReuse reports whether c, which has yet to start, is known to be outside a synctest bubble, and so may share a channel with other calls.
-func (c *Call) MayReuse() bool { return !c.start.IsZero() && !clock.Simulated(c.start) }
+// OutsideBubble reports whether c, which has yet to start, is known to be in no synctest bubble.
+func (c *Call) OutsideBubble() bool { return !c.start.IsZero() && !clock.Simulated(c.start) }
 
 func (c *Call) elapsed() time.Duration {
 	if c.start.IsZero() {

@@ -12,4 +12,6 @@ const lineBytes = 64
 func Line(p unsafe.Pointer) { lines(uintptr(p), 1) }
 
 // Bytes asks for the cache lines of n bytes from p on.
-func Bytes(p unsafe.Pointer, n int) { lines(uintptr(p), int((uintptr(p)%lineBytes+uintptr(n)+lineBytes-1)/lineBytes)) }
+func Bytes(p unsafe.Pointer, n int) {
+	lines(uintptr(p), int((uintptr(p)%lineBytes+uintptr(n)+lineBytes-1)/lineBytes))
+}

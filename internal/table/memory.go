@@ -1,7 +1,7 @@
 package table
 
 // A table off the heap takes its buckets from a Memory, which the collector neither scans nor protects.
-// All its methods then need the shard's lock, except those that read only its size or its index.
+// All its methods then need the shard's lock, except Prefetch and those that read only its size or its index.
 
 import (
 	"unsafe"
