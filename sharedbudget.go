@@ -20,6 +20,7 @@ import (
 
 	"github.com/ember/ember/internal/budget"
 	"github.com/ember/ember/internal/cgroup"
+	"github.com/ember/ember/internal/entry"
 	"github.com/ember/ember/internal/forecast"
 	"github.com/ember/ember/internal/pressure"
 	"github.com/ember/ember/internal/share"
@@ -225,7 +226,7 @@ func (c *core) mostOfBudget(need int64) int64 {
 	if limit, enough := c.shareFor(need); enough {
 		return limit
 	}
-	return m.Most()
+	return m.Most(need + smallestTableCost)
 }
 
 // shareFor returns the cache's present limit, and whether need bytes would fit in that if it evicted everything.
@@ -293,11 +294,56 @@ func (c *core) evictExcess(bytes int64, postponed *[]notice) (found bool) {
 	o := c.begin()
 	c.trimHistory()
 	found = c.reclaim(&o, func(_ int, freed int64) bool { return freed < bytes && c.budget.FreeBytes() < 0 })
+	if !found && c.budget.Entries() == 0 {
+		c.dropEmptyTables()
+		found = c.budget.FreeBytes() >= 0
+	}
 	c.finishInBackground(&o, postponed)
 	if c.budget.Exceeded() {
 		c.ticker.Wake()
 	}
 	return found
+}
+
+// dropEmptyTables frees what a cache without entries would otherwise hold until its next tick.
+func (c *core) dropEmptyTables() {
+	c.dropHistory()
+	c.dict.eachShard(func(s *shard) {
+		if s.count == 0 {
+			c.resize(s, 0, 0)
+		}
+	})
+}
+
+// pinnedBytes is [share.Cache.Pinned]. Unless every entry can expire, it counts on none of the overhead being freed.
+func (c *core) pinnedBytes(goal int64) (pinned int64, victims bool) {
+	lasting := 0
+	c.dict.eachShard(func(s *shard) {
+		lasting, victims = lasting+s.count-s.timed, victims || s.timed > 0
+		if s.timed < s.count {
+			pinned += s.bytes
+		}
+	})
+	if lasting == 0 {
+		return 0, victims
+	}
+	pinned += c.overheadBytes()
+	var buffer [maxDrawn]*entry.Entry
+	for i := range c.dict.shards {
+		s := &c.dict.shards[i]
+		for cursor, ended := 0, false; !ended && pinned > goal; {
+			s.mu.Lock()
+			var timed []*entry.Entry
+			if ended = s.timed == s.count; !ended { // or else the shard was left out above
+				timed, ended = c.dict.tableOf(s).Sweep(&cursor, table.Timed, maxBatch, buffer[:0])
+			}
+			for _, e := range timed {
+				pinned -= c.layout.Cost(e)
+			}
+			s.mu.Unlock()
+		}
+	}
+	return max(pinned, 0), victims
 }
 
 // A member is a cache as its pool sees it.
@@ -316,6 +362,13 @@ func (m *member) MissCost() float64                  { return m.forecast.MissCos
 func (m *member) Evict(bytes int64) bool {
 	c := m.cache.Value()
 	return c != nil && c.evictExcess(bytes, nil)
+}
+
+func (m *member) Pinned(goal int64) (int64, bool) {
+	if c := m.cache.Value(); c != nil {
+		return c.pinnedBytes(goal)
+	}
+	return m.account.Bytes(), false
 }
 
 func (m *member) EvictLater(byAddress bool) {

@@ -329,3 +329,56 @@ func TestAValueThatABudgetCannotHoldDoesNotEmptyItsCache(t *testing.T) {
 	assert.ErrorIs(t, c.Set(-1, sharedSize/2), ember.ErrTooLarge)
 	assert.Equal(t, 200, c.Len())
 }
+
+func TestNobodyEvictsForAValueThatABudgetCannotHold(t *testing.T) {
+	bubbleEach(t, map[string][]ember.Option{"heap": nil, "off the heap": {ember.WithOffHeap()}}, func(t *testing.T, storage []ember.Option) {
+		b := ember.WithBudget(openBudget(t))
+		other, c := sizedInts(t, b), sizedInts(t, b)
+		keeper := open[int, []byte](t, append(storage, b, ember.WithPolicy(ember.VolatileLRU))...)
+		for key := range 550 {
+			mustSet(t, keeper, key, make([]byte, sizedEntry))
+		}
+		for key := 550; key < 700; key++ {
+			mustSet(t, keeper, key, make([]byte, sizedEntry), ember.TTL(time.Hour))
+		}
+		setSized(t, other, 0, 100)
+		setSized(t, c, 0, 20)
+		assert.ErrorIs(t, c.Set(-1, sharedSize/2), ember.ErrTooLarge)
+		assert.Equal(t, []int{700, 100, 20}, []int{keeper.Len(), other.Len(), c.Len()})
+		assert.NoError(t, c.Set(-1, sharedSize*35/100), "it fits once the entries that can expire are gone")
+	})
+}
+
+func TestNobodyEvictsForAValueThatItsOwnCachePinsOut(t *testing.T) {
+	for _, policy := range []ember.Policy{ember.NoEviction, ember.VolatileLRU} {
+		b := ember.WithBudget(openBudget(t))
+		other, keeper := sizedInts(t, b), sizedInts(t, b, ember.WithPolicy(policy))
+		setSized(t, keeper, 0, 600)
+		setSized(t, other, 0, 300)
+		assert.ErrorIs(t, keeper.Set(-1, sharedSize/2), ember.ErrOutOfMemory)
+		assert.Equal(t, 300, other.Len(), policy)
+	}
+}
+
+func TestAValueMayTakeAllOfABudget(t *testing.T) {
+	for _, policy := range []ember.Policy{ember.Adaptive, ember.VolatileLRU} {
+		synctest.Test(t, func(t *testing.T) {
+			b := ember.WithBudget(openBudget(t))
+			other, c := sizedInts(t, b, ember.WithPolicy(policy), ember.WithTTL(time.Hour)), sizedInts(t, b)
+			setSized(t, other, 0, 2000)
+			assert.NoError(t, c.Set(1, sharedSize-500), policy)
+		})
+	}
+}
+
+func TestALargeWriteTakesEntriesThatHaveJustBeenGivenADeadline(t *testing.T) {
+	b := ember.WithBudget(openBudget(t))
+	keeper := sizedInts(t, b, ember.WithPolicy(ember.VolatileLRU))
+	setSized(t, keeper, 0, 850)
+	c := sizedInts(t, b)
+	setSized(t, c, 0, 300)
+	for key := range 850 {
+		keeper.Expire(key, time.Hour)
+	}
+	assert.NoError(t, c.Set(-1, sharedSize/2))
+}

@@ -64,15 +64,11 @@ func (m *Member) needed() int64 {
 	return max(m.occupied()+min(m.slack, m.limit/4), m.terms.Floor, 1) // a limit of 0 reads as none
 }
 
-// Most returns the highest limit that m could have now.
-func (m *Member) Most() int64 {
-	m.pool.mu.Lock()
-	defer m.pool.mu.Unlock()
-	return m.pool.most(m, m.pool.Size())
-}
-
 // obtain reports whether it got any further. A donor that turns out to have no victims is not chosen again in this round.
 func (m *Member) obtain(need int64, urgent bool) bool {
+	if need > m.pool.Size()/moveDivisor && !m.couldAdd(need) {
+		return m.AskIdle(need) // nobody should evict for a write that is bound to fail
+	}
 	for {
 		donor, bytes, raised := m.plan(need, urgent)
 		if donor == nil {

@@ -13,7 +13,7 @@
 // to which room is worth least (worth.go), on the writer's goroutine and in proportion to the write (ask.go).
 // The guard can put a ceiling under the size (guarded.go).
 //
-// Pool.mu guards the pool and its members. It is not held while a cache evicts.
+// Pool.mu guards the pool and its members. It is not held while a cache evicts, or looks at its entries.
 package share
 
 import (
@@ -26,7 +26,7 @@ import (
 	"github.com/ember/ember/internal/pressure"
 )
 
-// A Cache is what the pool needs of a member. Except for Evict and Warn, the methods must not block or call the pool.
+// A Cache is what the pool needs of a member. Except for Evict, Pinned and Warn, the methods must not block or call the pool.
 type Cache interface {
 	// Used returns the bytes that count against the limit, and the entries.
 	Used() (bytes, entries int64)
@@ -36,6 +36,9 @@ type Cache interface {
 	SetLimit(limit int64) (held int64)
 	// Evict frees about that many bytes, or fewer if the cache is then within its limit. It returns false if it ran out of victims.
 	Evict(bytes int64) bool
+	// Pinned returns the bytes that would be left of a cache with SomeEntries if it evicted all that it may, and whether
+	// it may evict anything. It stops looking once the figure is down to goal.
+	Pinned(goal int64) (bytes int64, victims bool)
 	// EvictLater has the cache evict down to its limit in the background. With byAddress, it chooses
 	// entries that lie together in memory, whatever its policy thinks of them.
 	EvictLater(byAddress bool)
@@ -223,11 +226,14 @@ func (m *Member) setLimit(limit int64) { m.limit, m.held = limit, m.cache.SetLim
 
 // kept returns what cannot be taken from m.
 func (m *Member) kept() int64 {
-	if m.terms.Victims == NoEntry || m.stuck || m.terms.OffHeap && m.pool.ceiling != pressure.Unlimited {
+	if m.terms.Victims == NoEntry || m.stuck || m.exempt() {
 		return max(m.terms.Floor, m.used())
 	}
 	return m.terms.Floor
 }
+
+// exempt reports whether the guard limits the pool, and would gain nothing from m's evictions.
+func (m *Member) exempt() bool { return m.terms.OffHeap && m.pool.ceiling != pressure.Unlimited }
 
 // room returns the size, or the guard's ceiling if that is lower.
 func (p *Pool) room() int64 { return min(p.Size(), p.ceiling) }
@@ -239,15 +245,19 @@ func (p *Pool) leastShare(m *Member) int64 {
 // most returns the highest limit that m can have in that much room.
 func (p *Pool) most(m *Member, room int64) int64 {
 	for _, other := range p.members {
-		switch {
-		case other == m:
-		case m.terms.Victims == AnyEntry:
-			room -= other.kept()
-		default: // what m takes may never come back
-			room -= max(other.kept(), p.leastShare(other))
+		if other != m {
+			room -= max(other.kept(), other.leastFor(m))
 		}
 	}
 	return min(max(room, m.terms.Floor), m.terms.Cap)
+}
+
+// leastFor returns the room that taker must leave to m, whatever m holds.
+func (m *Member) leastFor(taker *Member) int64 {
+	if taker.terms.Victims == AnyEntry {
+		return m.terms.Floor
+	}
+	return max(m.terms.Floor, m.pool.leastShare(m)) // what it takes may never come back
 }
 
 // free returns how far m's limit can rise without taking from anyone.

@@ -37,6 +37,8 @@ func (f *fake) Misses() (forecast.Misses, float64) { return f.misses, 1 }
 func (f *fake) MissCost() float64                  { return f.cost }
 func (f *fake) Warn(int64, pressure.Reading)       { f.warnings++ }
 
+func (f *fake) Pinned(int64) (int64, bool) { return f.pinned, f.bytes > f.pinned }
+
 func (f *fake) SetLimit(limit int64) int64 {
 	f.limit = limit
 	return max(limit, f.bytes)
