@@ -146,7 +146,8 @@ func (c *core) confirmFull(w *write, e *entry.Entry, need budget.Room) error {
 		c.releaseCredit(&w.op)
 	}
 	stored.Bytes += c.overheadBytes()
-	if c.budget.Bytes() < bytesBefore || fits(need.Entries, stored.Entries, limit.Entries) && fits(need.Bytes, stored.Bytes, limit.Bytes) {
+	roomLeft := fits(need.Entries, stored.Entries, limit.Entries) && fits(need.Bytes, stored.Bytes, limit.Bytes)
+	if c.budget.Bytes() < bytesBefore || roomLeft && (need.Bytes <= 0 || !c.stalled()) {
 		runtime.Gosched()
 		return nil
 	}
@@ -155,7 +156,8 @@ func (c *core) confirmFull(w *write, e *entry.Entry, need budget.Room) error {
 
 // overheadBytes returns all that is in the budget and is not the cost of an entry.
 func (c *core) overheadBytes() int64 {
-	return c.counts.tableBytes.Load() + c.tags.Bytes() + c.meter.SharedBytes() + c.model.HistoryBytes() + c.loads.failures.bytes.Load()
+	return c.counts.tableBytes.Load() + c.tags.Bytes() + c.meter.SharedBytes() + c.model.HistoryBytes() +
+		c.loads.failures.bytes.Load() + c.budget.Aside()
 }
 
 // sliceFor returns how long one slice of eviction may run, by Redis's formula.
@@ -181,6 +183,7 @@ func (c *core) reclaimSlice() bool {
 		o, over := c.begin(), c.budget.Exceeded()
 		c.overage.observe(over)
 		if !over {
+			c.endReclaiming(o.cfg)
 			return false
 		}
 		c.trimHistory()
@@ -188,10 +191,14 @@ func (c *core) reclaimSlice() bool {
 		if c.budget.FreeBytes() < 0 && c.resizeFor(slice-time.Since(start), o.cfg) {
 			return true
 		}
-		evicting := c.reclaim(&o, func(victims int, _ int64) bool { return victims < victimsPerTurn && c.budget.Exceeded() })
+		evicting := c.reclaim(&o, 0, func(victims int, _ int64) bool { return victims < victimsPerTurn && c.budget.Exceeded() })
 		c.finish(&o)
 		if !evicting {
-			return c.resizeFor(slice, o.cfg) // smaller tables are all that is left to gain
+			if c.resizeFor(slice, o.cfg) { // smaller tables are all that is left to gain
+				return true
+			}
+			c.endReclaiming(o.cfg)
+			return false
 		}
 		if time.Since(start) >= slice {
 			return true
@@ -200,8 +207,8 @@ func (c *core) reclaimSlice() bool {
 }
 
 // reclaim evicts toward a lowered limit while more, which is given the victims and bytes so far, asks for it.
-// It reports false if it ran out of victims.
-func (c *core) reclaim(o *operation, more func(victims int, freed int64) bool) (found bool) {
+// It leaves o up to hold bytes of credit, and reports false if it ran out of victims.
+func (c *core) reclaim(o *operation, hold int64, more func(victims int, freed int64) bool) (found bool) {
 	o.reclaiming = true
 	c.readClockIfNeeded(o)
 	v := c.takeEvictor(o.cfg)
@@ -211,10 +218,15 @@ func (c *core) reclaim(o *operation, more func(victims int, freed int64) bool) (
 			c.shareEvictor(v, o.cfg)
 		}
 		found = c.budget.FreeBytes() < 0 && c.forgetExcessFailure(o) || c.evictOne(v, o)
-		freed += o.credit.Bytes
-		c.releaseCredit(o)
+		freed += o.credit.Bytes - min(freed, hold)
+		held := min(freed, hold)
+		c.budget.ReleaseEvicted(budget.Room{Entries: o.credit.Entries, Bytes: o.credit.Bytes - held})
+		o.credit = budget.Room{Bytes: held}
 	}
 	v.mu.Unlock()
+	if !found {
+		c.budget.ReleaseAside()
+	}
 	return found
 }
 

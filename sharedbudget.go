@@ -74,8 +74,8 @@ func (b *Budget) Size() int64 { return b.pool.Size() }
 // Used returns the sum of the caches' [Stats.UsedBytes].
 func (b *Budget) Used() int64 { return b.pool.Used() }
 
-// Resize changes the budget's limit. A lower one is worked off in the background, and meanwhile the sum does not
-// pass what it was. It is an error to go below the sum of the floors, or to resize a budget from [NewAutoBudget].
+// Resize changes the budget's limit. A lower one is worked off in the background, and the sum only falls
+// until it fits. It is an error to go below the sum of the floors, or to resize a budget from [NewAutoBudget].
 func (b *Budget) Resize(bytes int64) error {
 	err := checkBudgetSize(bytes)
 	if b.pool.Automatic() {
@@ -247,6 +247,17 @@ func (c *core) askForRoom(m *share.Member, w *write, need int64) bool {
 			if !m.AskIdle(need) {
 				return true
 			}
+		case c.budget.Frozen() && need <= c.budget.FreeBytes():
+			if need > c.budget.FreeBytes()-c.bytesToLeave(c.config.Load()) && m.Ask(need) {
+				continue // without the bytes to leave, the write would evict to gather them, even below the floor
+			}
+			paid, again := m.Collect(need)
+			if paid {
+				w.op.credit.Bytes += need
+			}
+			if !again {
+				return true
+			}
 		case !enough && m.Claim(need):
 		case !enough && !w.keepsValue && need > c.mostOfBudget(need): // so the next attempt is sure to refuse it
 			return false
@@ -271,6 +282,7 @@ func (c *core) noteCleared() {
 		c.forecast.Clear()
 	}
 	if m := c.sharing.member.Load(); m != nil {
+		c.budget.ReleaseAside()
 		m.Emptied()
 	}
 }
@@ -293,7 +305,7 @@ func (c *core) evictExcess(bytes int64, postponed *[]notice) (found bool) {
 	defer c.lazy.endOwing()
 	o := c.begin()
 	c.trimHistory()
-	found = c.reclaim(&o, func(_ int, freed int64) bool { return freed < bytes && c.budget.FreeBytes() < 0 })
+	found = c.reclaim(&o, 0, func(_ int, freed int64) bool { return freed < bytes && c.budget.FreeBytes() < 0 })
 	if !found && c.budget.Entries() == 0 {
 		c.dropEmptyTables()
 		found = c.budget.FreeBytes() >= 0
@@ -303,6 +315,69 @@ func (c *core) evictExcess(bytes int64, postponed *[]notice) (found bool) {
 		c.ticker.Wake()
 	}
 	return found
+}
+
+// evictAndHold is [share.Cache.EvictAndHold].
+func (c *core) evictAndHold(bytes int64) (held int64, found bool) {
+	c.lazy.owing.Add(1)
+	defer c.lazy.endOwing()
+	o := c.begin()
+	found = c.reclaim(&o, bytes, func(_ int, freed int64) bool { return freed < bytes && c.budget.FreeBytes()+o.credit.Bytes < 0 })
+	if o.first.entry != nil {
+		// No listener may run while the writer holds credit. The queue passes its bound by no more than the cache's excess.
+		c.enqueue(c.jobFor(o.takeNotices(nil)), true)
+	}
+	return o.credit.Bytes, found
+}
+
+// stalled reports whether the cache's budget is above a lowered size, and no member can evict toward it.
+func (c *core) stalled() bool {
+	m := c.sharing.member.Load()
+	return m != nil && c.budget.Frozen() && m.Stalled()
+}
+
+// endReclaiming tells a draining pool that the cache has evicted all that it must, or all that it can.
+func (c *core) endReclaiming(cfg *config) {
+	m := c.sharing.member.Load()
+	if m == nil || !c.budget.Frozen() {
+		return
+	}
+	c.budget.ReleaseAside()
+	if c.budget.FreeBytes() < 0 {
+		m.RanOut()
+	} else if cfg.policy.volatile() && c.hasTimedEntries() {
+		m.HasVictims()
+	}
+	if stalled := m.Stalled(); cfg.policy.class() == table.Timed && c.budget.Frozen() {
+		c.shrinkTablesUnpaid(stalled)
+	}
+}
+
+func (c *core) hasTimedEntries() (found bool) {
+	c.dict.eachShard(func(s *shard) { found = found || s.timed > 0 })
+	return found
+}
+
+// shrinkTablesUnpaid shrinks the sparse tables of a frozen cache that has no victims to pay for the smaller ones. That raises
+// the usage until the larger ones are freed, so it waits until the pool is stalled, and might never fit otherwise.
+func (c *core) shrinkTablesUnpaid(stalled bool) {
+	c.dict.eachShard(func(s *shard) {
+		t := c.dict.tableOf(s)
+		if t == nil || t.Next() != nil {
+			return
+		}
+		switch buckets, _ := c.resizeTarget(s, t.Len()); {
+		case buckets >= t.Len():
+		case !stalled:
+			c.ticker.Wake()
+		default:
+			c.budget.SetAside(table.Cost(buckets))
+			if c.resize(s, 0, 0) {
+				c.ticker.Wake()
+			}
+		}
+	})
+	c.budget.ReleaseAside()
 }
 
 // dropEmptyTables frees what a cache without entries would otherwise hold until its next tick.
@@ -356,12 +431,21 @@ type member struct {
 func (m *member) Used() (bytes, entries int64)       { return m.account.Bytes(), m.account.Entries() }
 func (m *member) Wanted() int64                      { return m.account.Wanted() }
 func (m *member) SetLimit(limit int64) int64         { return m.account.SetMaxBytes(limit) }
+func (m *member) AddUsed(bytes int64)                { m.account.AddBytes(bytes) }
+func (m *member) SetFrozen(frozen bool)              { m.account.SetFrozen(frozen) }
 func (m *member) Misses() (forecast.Misses, float64) { return m.forecast.Misses() }
 func (m *member) MissCost() float64                  { return m.forecast.MissCost().Seconds() }
 
 func (m *member) Evict(bytes int64) bool {
 	c := m.cache.Value()
 	return c != nil && c.evictExcess(bytes, nil)
+}
+
+func (m *member) EvictAndHold(bytes int64) (int64, bool) {
+	if c := m.cache.Value(); c != nil {
+		return c.evictAndHold(bytes)
+	}
+	return 0, false
 }
 
 func (m *member) Pinned(goal int64) (int64, bool) {

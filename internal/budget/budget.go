@@ -4,6 +4,9 @@
 // Room that a writer frees by evicting stays its own credit until it is done. Nobody can take it
 // meanwhile, so a write's work is proportional to its own size, and no write adds to the usage of a
 // cache that is above a lowered limit.
+//
+// The bytes of a frozen account only fall, even below its limit. A write must bring its own credit, and a table is
+// paid for with bytes that were evicted and set aside for it.
 package budget
 
 import (
@@ -25,6 +28,9 @@ type cacheLine [64]byte
 // An Account is the room that one cache uses, with its limits. It is safe for concurrent use.
 type Account struct {
 	maxEntries, maxBytes atomic.Int64
+	reservable           atomic.Int64 // maxBytes, or 0 while frozen, so that Reserve has one limit to look at
+	frozen               atomic.Bool
+	aside                atomic.Int64 // part of bytes
 	wanted               atomic.Int64
 	bytesWhenLowered     atomic.Int64
 	_                    cacheLine
@@ -36,7 +42,7 @@ type Account struct {
 // SetLimit changes the limits. Room that is in use beyond them stays so until it is released.
 func (a *Account) SetLimit(limit Room) {
 	a.maxEntries.Store(limit.Entries)
-	a.maxBytes.Store(limit.Bytes)
+	a.storeMaxBytes(limit.Bytes)
 	a.wanted.Store(0)
 	a.bytesWhenLowered.Store(a.bytes.Load())
 }
@@ -47,11 +53,29 @@ func (a *Account) SetMaxEntries(limit int64) { a.maxEntries.Store(limit) }
 // SetMaxBytes changes the limit on bytes alone, and returns the most that can be in use until the next change.
 // That holds even for a reservation under way, since each looks at the limit again after it has taken its bytes.
 func (a *Account) SetMaxBytes(limit int64) (most int64) {
-	a.maxBytes.Store(limit)
+	a.storeMaxBytes(limit)
 	used := a.bytes.Load()
 	a.bytesWhenLowered.Store(used)
 	return max(limit, used, a.bytes.Load())
 }
+
+func (a *Account) storeMaxBytes(limit int64) {
+	a.maxBytes.Store(limit)
+	if a.frozen.Load() {
+		limit = 0
+	}
+	a.reservable.Store(limit)
+}
+
+// SetFrozen freezes or thaws the account. It must not run at the same time as a change of the limits.
+func (a *Account) SetFrozen(frozen bool) {
+	a.frozen.Store(frozen)
+	a.storeMaxBytes(a.maxBytes.Load())
+	a.ReleaseAside()
+}
+
+// Frozen reports whether the free bytes are closed to reservations.
+func (a *Account) Frozen() bool { return a.frozen.Load() }
 
 // Limit returns the limits in force.
 func (a *Account) Limit() Room { return Room{a.maxEntries.Load(), a.maxBytes.Load()} }
@@ -97,11 +121,11 @@ func (a *Account) Reserve(need Room, credit *Room, spare int64) bool {
 		credit.Entries += short
 	}
 	if short := need.Bytes - credit.Bytes; short > 0 {
-		limit := a.maxBytes.Load()
+		limit := a.reservable.Load()
 		if !take(&a.bytes, short, limit-spare) {
 			return false
 		}
-		if a.maxBytes.Load() < limit && a.FreeBytes() < 0 {
+		if now := a.reservable.Load(); now < limit && now < a.bytes.Load() {
 			a.bytes.Add(-short) // the room has gone to another cache
 			return false
 		}
@@ -125,15 +149,58 @@ func (a *Account) ReleaseBytes(bytes int64) {
 	}
 }
 
+// AddBytes counts bytes that another account has given up, or with a negative figure gives them up, whatever the limit.
+func (a *Account) AddBytes(bytes int64) { a.bytes.Add(bytes) }
+
+// ReleaseEvicted is Release for room that was evicted toward a lowered limit. A frozen account sets the Wanted
+// bytes aside from it, for as long as it has more to evict anyway.
+func (a *Account) ReleaseEvicted(r Room) {
+	if !a.frozen.Load() {
+		a.Release(r)
+		return
+	}
+	kept := max(min(r.Bytes, a.wanted.Load()-a.aside.Load()), 0)
+	a.aside.Add(kept)
+	a.Release(Room{r.Entries, r.Bytes - kept})
+	if !a.frozen.Load() || a.FreeBytes()+a.aside.Load() >= 0 {
+		a.ReleaseAside()
+	}
+}
+
+// SetAside takes bytes for a table without an eviction, though the account is frozen. It keeps within the Ceiling.
+func (a *Account) SetAside(bytes int64) {
+	if a.takeUnder(bytes, a.Ceiling()) {
+		a.aside.Add(bytes)
+	}
+}
+
+// Aside returns the bytes that are set aside for a table.
+func (a *Account) Aside() int64 { return a.aside.Load() }
+
+// ReleaseAside gives back the bytes that are set aside.
+func (a *Account) ReleaseAside() { a.ReleaseBytes(a.aside.Swap(0)) }
+
+func (a *Account) takeAside(bytes int64) bool {
+	aside := a.aside.Load()
+	return aside >= bytes && a.aside.CompareAndSwap(aside, aside-bytes)
+}
+
+func (a *Account) takeUnder(bytes, ceiling int64) bool {
+	if !take(&a.bytes, bytes, ceiling) {
+		return false
+	}
+	if a.bytes.Load() > max(a.maxBytes.Load(), a.bytesWhenLowered.Load()) {
+		a.bytes.Add(-bytes) // the ceiling was out of date
+		return false
+	}
+	return true
+}
+
 // ReserveOverhead reserves bytes for a table or for history, if the usage then stays within ceiling.
 // If they do not fit and the need is pressing, they are Wanted.
 func (a *Account) ReserveOverhead(bytes, ceiling int64, pressing bool) bool {
-	wanted := a.wanted.Load()
-	if take(&a.bytes, bytes, ceiling) {
-		if a.bytes.Load() > max(a.maxBytes.Load(), a.bytesWhenLowered.Load()) {
-			a.bytes.Add(-bytes) // the ceiling was out of date
-			return false
-		}
+	wanted, frozen := a.wanted.Load(), a.frozen.Load()
+	if frozen && a.takeAside(bytes) || !frozen && a.takeUnder(bytes, ceiling) {
 		if wanted != 0 {
 			a.wanted.Store(0) // whoever still wants room will ask again
 		}

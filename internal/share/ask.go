@@ -28,7 +28,7 @@ func (m *Member) Claim(need int64) bool { return m.obtain(need, true) }
 func (m *Member) AskIdle(need int64) bool {
 	m.pool.mu.Lock()
 	defer m.pool.mu.Unlock()
-	if m.left {
+	if m.pool.checkDrain(); m.left || m.pool.draining {
 		return false
 	}
 	wanted := m.occupied() + need
@@ -93,12 +93,13 @@ func (m *Member) plan(need int64, urgent bool) (donor *Member, bytes int64, rais
 	if m.left {
 		return nil, 0, false
 	}
+	p.checkDrain()
 	p.addTurnover(m.unheard.Swap(0))
 	m.slack = max(m.slack, need)
 	m.patience.Store(0)
 	wanted, old := m.occupied()+need, m.limit
 	if wanted <= old {
-		return nil, 0, true // another write has got room meanwhile
+		return nil, 0, !urgent || !p.stalled() // another write has got room meanwhile, or m is frozen
 	}
 	if p.takeIdle(m, wanted); m.limit >= wanted {
 		return nil, 0, true
@@ -137,6 +138,9 @@ func (m *Member) receive(donor *Member, bytes int64, evicted bool) {
 		// What the donor let go of is m's even in a pool that is above its size: the sum does not rise.
 		m.raise(max(p.free(m), min(held-donor.held, bytes, p.most(m, p.room())-m.limit)))
 		m.slack = max(m.slack, bytes)
+	}
+	if !evicted {
+		donor.excuse()
 	}
 }
 

@@ -12,7 +12,7 @@ func (m *Member) Most(wanted int64) int64 {
 		}
 		pinned, victims := d.cache.Pinned(d.used - (wanted - most))
 		if victims {
-			d.unstick()
+			d.HasVictims()
 		}
 		most += max(d.used-max(pinned, d.least), 0)
 	}
@@ -47,7 +47,8 @@ func (m *Member) surelyMost() (most int64, terms Terms, prospects []prospect) {
 	return most, m.terms, prospects
 }
 
-func (m *Member) unstick() {
+// HasVictims lets m be asked to evict again, should it have run out of victims before.
+func (m *Member) HasVictims() {
 	m.pool.mu.Lock()
 	defer m.pool.mu.Unlock()
 	m.stuck = false

@@ -5,7 +5,7 @@
 //
 //  1. What the members hold never adds up to more than the size. A limit is raised only by room that is free, or that
 //     another member has already let go of.
-//  2. After the size is lowered, the sum only falls until it fits.
+//  2. After Resize lowers the size, the sum of what they use only falls until it fits (drain.go).
 //  3. No member is made to evict below its floor, nor entries that its policy may not evict.
 //  4. No member evicts while another has room that it does not use, beyond its floor and room for its next write.
 //
@@ -26,7 +26,7 @@ import (
 	"github.com/ember/ember/internal/pressure"
 )
 
-// A Cache is what the pool needs of a member. Except for Evict, Pinned and Warn, the methods must not block or call the pool.
+// A Cache is what the pool needs of a member. Except for Evict, EvictAndHold, Pinned and Warn, the methods must not block or call the pool.
 type Cache interface {
 	// Used returns the bytes that count against the limit, and the entries.
 	Used() (bytes, entries int64)
@@ -36,6 +36,12 @@ type Cache interface {
 	SetLimit(limit int64) (held int64)
 	// Evict frees about that many bytes, or fewer if the cache is then within its limit. It returns false if it ran out of victims.
 	Evict(bytes int64) bool
+	// EvictAndHold is Evict, except that up to that many of the freed bytes still count as used. It calls no listener itself.
+	EvictAndHold(bytes int64) (held int64, found bool)
+	// AddUsed changes the bytes that count as used.
+	AddUsed(bytes int64)
+	// SetFrozen says whether the cache must leave the room under its limit unused.
+	SetFrozen(frozen bool)
 	// Pinned returns the bytes that would be left of a cache with SomeEntries if it evicted all that it may, and whether
 	// it may evict anything. It stops looking once the figure is down to goal.
 	Pinned(goal int64) (bytes int64, victims bool)
@@ -78,6 +84,8 @@ type Pool struct {
 	mu      sync.Mutex
 	size    atomic.Int64 // it may be read without the lock
 	members []*Member
+
+	draining bool // the members are frozen, since they use more than the size
 
 	automatic  bool  // the guard sets the size
 	watched    bool  // the guard knows of the pool
@@ -125,6 +133,7 @@ func (p *Pool) Join(cache Cache, terms Terms) (*Member, error) {
 	}
 	m := &Member{pool: p, cache: cache, terms: terms, newcomer: true}
 	p.members = append(p.members, m)
+	cache.SetFrozen(p.draining)
 	used, _ := cache.Used()
 	m.setLimit(min(max(used, p.free(m)), terms.Cap))
 	p.takeIdle(m, max(terms.Floor, p.room()/int64(len(p.members))))
@@ -184,6 +193,8 @@ func (m *Member) Leave() {
 	defer p.mu.Unlock()
 	m.left = true
 	p.members = slices.DeleteFunc(p.members, func(other *Member) bool { return other == m })
+	m.cache.SetFrozen(false)
+	p.checkDrain()
 	p.spread()
 }
 
@@ -192,6 +203,7 @@ func (m *Member) Emptied() {
 	m.pool.mu.Lock()
 	defer m.pool.mu.Unlock()
 	m.slack = 0
+	m.pool.checkDrain()
 	m.pool.spread()
 }
 
@@ -202,8 +214,12 @@ func (p *Pool) Resize(size int64) error {
 	if err := p.checkFloors(0, size); err != nil {
 		return err
 	}
+	if size < p.Size() {
+		p.setDraining(true)
+	}
 	p.size.Store(size)
 	p.fit()
+	p.checkDrain()
 	return nil
 }
 

@@ -22,6 +22,7 @@ type fake struct {
 	*Member
 	bytes, limit int64
 	pinned       int64 // bytes that it may not evict
+	frozen       bool
 	evicted      int
 	warnings     int
 	cost         float64
@@ -37,6 +38,8 @@ func (f *fake) Misses() (forecast.Misses, float64) { return f.misses, 1 }
 func (f *fake) MissCost() float64                  { return f.cost }
 func (f *fake) Warn(int64, pressure.Reading)       { f.warnings++ }
 
+func (f *fake) AddUsed(bytes int64)        { f.bytes += bytes }
+func (f *fake) SetFrozen(frozen bool)      { f.frozen = frozen }
 func (f *fake) Pinned(int64) (int64, bool) { return f.pinned, f.bytes > f.pinned }
 
 func (f *fake) SetLimit(limit int64) int64 {
@@ -62,10 +65,25 @@ func (f *fake) Evict(bytes int64) bool {
 	return true
 }
 
+func (f *fake) EvictAndHold(bytes int64) (int64, bool) {
+	before := f.bytes
+	found := f.Evict(bytes)
+	held := min(before-f.bytes, bytes)
+	f.bytes += held
+	return held, found
+}
+
 // write stores one entry as a cache would, and reports whether there was room.
 func (f *fake) write() bool {
-	for f.bytes+entry > f.limit {
-		if f.Ask(entry) {
+	for f.frozen || f.bytes+entry > f.limit {
+		if f.bytes+entry > f.limit {
+			if f.Ask(entry) {
+				continue
+			}
+		} else if paid, again := f.Collect(entry); paid {
+			f.bytes -= entry
+			break
+		} else if again {
 			continue
 		}
 		if f.evictOne() {
