@@ -283,3 +283,20 @@ func TestALoadThatHelpsTheGuardCallsTheListenerOnlyAfterItsFlight(t *testing.T) 
 	require.NoError(t, err)
 	assert.Equal(t, 1, reloads)
 }
+
+func TestTheGuardLooksPastAVolatileCacheWithNoVictims(t *testing.T) {
+	if !inChild(t, "64MiB") {
+		return
+	}
+	keeper, g := openGuarded(t, WithMaxMemory(processLimit), WithPolicy(VolatileLRU)), openGuarded(t, WithMaxMemory(processLimit/5))
+	keeper.write(6, guardedValue)
+	g.write(5, guardedValue)
+	own := make([]byte, processLimit*11/100)
+	for range 30 {
+		keeper.core.reclaimSlice() // as the background does
+		g.write(1, guardedValue)
+	}
+	assert.Less(t, percentLive(), uint64(88))
+	assert.Equal(t, keeper.keys, keeper.Len())
+	runtime.KeepAlive(own)
+}

@@ -336,17 +336,20 @@ func (c *core) stalled() bool {
 	return m != nil && c.budget.Frozen() && m.Stalled()
 }
 
-// endReclaiming tells a draining pool that the cache has evicted all that it must, or all that it can.
+// endReclaiming tells the pool that the cache has evicted all that it must, or all that it can.
 func (c *core) endReclaiming(cfg *config) {
 	m := c.sharing.member.Load()
-	if m == nil || !c.budget.Frozen() {
+	if m == nil {
 		return
 	}
 	c.budget.ReleaseAside()
 	if c.budget.FreeBytes() < 0 {
 		m.RanOut()
-	} else if cfg.policy.volatile() && c.hasTimedEntries() {
+	} else if cfg.policy.volatile() && m.Stuck() && c.hasTimedEntries() {
 		m.HasVictims()
+	}
+	if !c.budget.Frozen() {
+		return
 	}
 	if stalled := m.Stalled(); cfg.policy.class() == table.Timed && c.budget.Frozen() {
 		c.shrinkTablesUnpaid(stalled)

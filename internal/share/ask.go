@@ -139,7 +139,7 @@ func (m *Member) receive(donor *Member, bytes int64, evicted bool) {
 		m.raise(max(p.free(m), min(held-donor.held, bytes, p.most(m, p.room())-m.limit)))
 		m.slack = max(m.slack, bytes)
 	}
-	if !evicted {
+	if !evicted && p.draining {
 		donor.excuse()
 	}
 }

@@ -60,9 +60,16 @@ func (m *Member) RanOut() {
 	m.excuse()
 }
 
-// excuse has the others evict what m cannot, if the pool drains.
+// Stuck reports whether m is taken to have no victims.
+func (m *Member) Stuck() bool {
+	m.pool.mu.Lock()
+	defer m.pool.mu.Unlock()
+	return m.stuck
+}
+
+// excuse has the others evict what m cannot. The guard learns from it too, and turns to other pools.
 func (m *Member) excuse() {
-	if p := m.pool; p.draining && !m.left {
+	if p := m.pool; !m.left && (p.draining || m.terms.Victims == SomeEntries) {
 		m.stuck = true
 		m.setLimit(min(max(m.limit, m.used()), m.terms.Cap))
 		p.fit()
