@@ -31,9 +31,9 @@ const (
 var (
 	// combinedLine does not split at spaces, since a user name may have some. Servers escape the quotes
 	// that a client sends. Apache's vhost_combined format starts with the site's name and port.
-	combinedLine = regexp.MustCompile(`^(?:([^\s:]+:\d+) )?\S+ \S+ .*? \[([^\[\]]+)\] "((?:[^\\]|\\.)*?)" (\d{3}) (\d+|-)(?:\s(.*))?$`)
-	// laterField matches each field after the size.
-	laterField = regexp.MustCompile(`"(?:[^"\\]|\\.)*"|\S+`)
+	combinedLine = regexp.MustCompile(`^(?:([^\s:]+:\d+) )?\S+ \S+ .*? \[([^\[\]]+)\] "((?:[^\\]|\\.)*?)" (\d{3}) (\d{1,12}|-)(?:\s(.*))?$`)
+	// laterField matches each field after the size. A quoted one may have a name, as in ua="a, b".
+	laterField = regexp.MustCompile(`(?:[^\s"]+=)?"(?:[^"\\]|\\.)*"|\S+`)
 )
 
 // A combinedEntry is one line of the log. Its strings are parts of the line.

@@ -107,3 +107,33 @@ func TestCostsInACombinedLog(t *testing.T) {
 	assert.Zero(t, got.status)
 	assert.Contains(t, got.stderr, "2 with no cost in field 10")
 }
+
+func TestADamagedLineDoesNotStopACombinedLog(t *testing.T) {
+	for name, damaged := range map[string]string{
+		"NUL bytes from a crash": combinedSample[:40] + strings.Repeat("\x00", 4096) + "\n",
+		"just too long":          strings.Repeat("x", maxRowBytes) + "\n",
+		"far too long":           strings.Repeat("\x00", 3*maxRowBytes) + "\n",
+		"two lines run together": editedSample("512", "512"+strings.Repeat("192", 5)),
+	} {
+		t.Run(name, func(t *testing.T) {
+			log := combinedSample + damaged + combinedSample + editedSample("May", "Mai")
+			for _, args := range [][]string{nil, {"-format", "combined"}} {
+				got := embersim(log, args...)
+				assert.Contains(t, got.stdout, "2 requests")
+				assert.Contains(t, got.stderr, "2 not in the combined format (first at line 2)")
+			}
+			assert.Contains(t, embersim(damaged+combinedSample+strings.TrimSpace(damaged), "-format", "combined").stdout, "1 requests")
+		})
+	}
+}
+
+func TestCostsAmongUpstreamFields(t *testing.T) {
+	line := func(servers, cost string) string { return editedSample("\n", ` ua="`+servers+`" ut="`+cost+`"`+"\n") }
+	log := line("192.0.2.8:80, 192.0.2.9:80", "0.250") + line("192.0.2.8:80", "0.100, 0.150") + line("192.0.2.8:80", "0.250")
+	got := embersim(log, "-cost=11")
+	assert.Contains(t, got.stdout, "2 requests for 1 keys, 512 B on average, costing 250 ms on average")
+	assert.Contains(t, got.stderr, "1 with no cost in field 11")
+
+	assert.Contains(t, embersim(log, "-cost=9").stderr, "3 with no cost in field 9")
+	assert.Contains(t, embersim(line("-", "40000000"), "-cost=11").stderr, "-cost-unit")
+}

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"errors"
 	"fmt"
 	"math"
 	"regexp"
@@ -40,6 +41,8 @@ func parseValueSize(text string) (int64, error) {
 
 var unitsPerSecond = map[string]float64{"": 1, "s": 1, "ms": 1e3, "us": 1e6, "ns": 1e9}
 
+var errNotDuration = errors.New("is not a duration; write it as 0.25 or 250ms")
+
 // parseCost reads a duration such as 12ms, or a bare number of unit.
 func parseCost(text, unit string) (time.Duration, error) {
 	count, err := strconv.ParseFloat(text, 64)
@@ -50,7 +53,7 @@ func parseCost(text, unit string) (time.Duration, error) {
 		seconds = d.Seconds()
 	}
 	if err != nil || math.IsNaN(seconds) {
-		return 0, fmt.Errorf("%.40q is not a duration; write it as 0.25 or 250ms", text)
+		return 0, fmt.Errorf("%.40q %w", text, errNotDuration)
 	}
 	if seconds < 0 || seconds > maxCost.Seconds() {
 		return 0, fmt.Errorf("%.40q is not between 0 and a year; see -cost-unit", text)

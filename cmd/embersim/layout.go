@@ -56,14 +56,19 @@ func (l layout) optionalColumns() [3]bool {
 	return [3]bool{l.size != absent, l.time != absent, l.cost != absent}
 }
 
+func looksCombined(opening []string) bool { return isCombined(opening[0]) || most(opening, isCombined) }
+
+func (f format) readsCombined(opening []string) bool {
+	return f.combined || !f.lines && !f.describesTable() && looksCombined(opening)
+}
+
 // layoutOf decides a log's layout from its opening lines, none of them blank.
 func (f format) layoutOf(opening []string) (layout, error) {
 	list := layout{size: absent, time: absent, cost: absent}
 	if f.lines {
 		return list, nil
 	}
-	looksCombined := isCombined(opening[0]) || most(opening, isCombined)
-	if f.combined || looksCombined && !f.describesTable() {
+	if f.readsCombined(opening) {
 		return f.combinedLayout()
 	}
 	separator := cmp.Or(f.separator, commonestSeparator(opening[0]))
@@ -71,7 +76,7 @@ func (f format) layoutOf(opening []string) (layout, error) {
 	names, _ := newCSVReader(strings.NewReader(opening[0]), separator).Read()
 	if f.demandsColumns() || len(columnsNamed(names, "key")) > 0 {
 		table, err := f.tableLayout(trimRow(names), separator)
-		if looksCombined {
+		if looksCombined(opening) {
 			table.caution = "this is a web server's log; use -format combined in place of -sep, -key, -size and -time, so that only cacheable requests count"
 		}
 		return table, err

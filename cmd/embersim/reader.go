@@ -54,7 +54,7 @@ func newLogReader(text io.Reader, f format) (*logReader, error) {
 			return nil, r.locate(err)
 		}
 	}
-	opening, err := r.peekOpening()
+	opening, err := r.peekOpening(f)
 	if err != nil {
 		return nil, err
 	}
@@ -69,27 +69,26 @@ func newLogReader(text io.Reader, f format) (*logReader, error) {
 }
 
 // peekOpening returns the first lines that are not blank, without consuming them.
-func (r *logReader) peekOpening() (lines []string, err error) {
+func (r *logReader) peekOpening(f format) (lines []string, err error) {
 	r.limited.N = maxRowBytes
 	start, err := r.text.Peek(openingBytes)
-	switch {
-	case err != nil && !errors.Is(err, io.EOF):
+	if err != nil && !errors.Is(err, io.EOF) {
 		return nil, explainRead(err)
-	case bytes.ContainsRune(start, 0):
-		return nil, fmt.Errorf("line %d: found a NUL byte; the log must be text or gzipped text", r.line+1+bytes.Count(start[:bytes.IndexByte(start, 0)], []byte("\n")))
-	case bytes.ContainsRune(start, '\r') && !bytes.ContainsRune(start, '\n'):
-		return nil, errors.New(`lines end in a bare carriage return; convert them with tr '\r' '\n'`)
 	}
 	for line := range strings.Lines(string(start)) {
 		if strings.TrimSpace(line) != "" {
 			lines = append(lines, strings.TrimRight(line, "\r\n"))
 		}
 	}
-	if lines == nil && err == nil {
+	switch {
+	case lines == nil && err == nil:
 		return nil, errors.New("the first 64 KiB are blank; remove them")
-	}
-	if lines == nil {
+	case lines == nil:
 		return nil, errEmpty
+	case bytes.ContainsRune(start, 0) && !f.readsCombined(lines): // a crash can leave some in a server's log
+		return nil, fmt.Errorf("line %d: found a NUL byte; the log must be text or gzipped text", r.line+1+bytes.Count(start[:bytes.IndexByte(start, 0)], []byte("\n")))
+	case bytes.ContainsRune(start, '\r') && !bytes.ContainsRune(start, '\n'):
+		return nil, errors.New(`lines end in a bare carriage return; convert them with tr '\r' '\n'`)
 	}
 	return lines, nil
 }
@@ -121,6 +120,12 @@ func (r *logReader) next() (request, error) {
 func (r *logReader) nextCombined() (request, error) {
 	for {
 		line, err := r.readRow()
+		if errors.Is(err, errLongRow) {
+			r.skipped.addMalformed(r.line)
+			if err = r.skipRestOf(line[0]); err == nil {
+				continue
+			}
+		}
 		if err != nil {
 			return request{}, err
 		}
@@ -134,16 +139,30 @@ func (r *logReader) nextCombined() (request, error) {
 			continue
 		}
 		row := entry.row(r.cost != absent)
-		if r.cost != absent && (r.cost >= len(row) || row[r.cost] == "-") {
+		req, err := request{}, errNotDuration
+		if r.cost < len(row) {
+			req, err = r.parseFields(row)
+		}
+		if errors.Is(err, errNotDuration) { // such as "-", or the times of several upstream servers
 			r.skipped.add(fmt.Sprint("with no cost in field ", r.cost+1))
 			continue
 		}
-		req, err := r.parseFields(row)
 		if r.time != absent {
 			req.at = entry.at
 		}
 		return req, err
 	}
+}
+
+// skipRestOf reads to the end of the line that begins with part.
+func (r *logReader) skipRestOf(part string) (err error) {
+	for err == nil && !strings.HasSuffix(part, "\n") {
+		r.limited.N = maxRowBytes
+		if part, err = r.text.ReadString('\n'); part != "" && errors.Is(err, io.EOF) {
+			err = nil // the limit may have ended the read
+		}
+	}
+	return err
 }
 
 func (r *logReader) locate(err error) error {
@@ -171,7 +190,7 @@ func (r *logReader) readLine() (string, error) {
 	r.limited.N = maxRowBytes + openingBytes
 	line, err := r.text.ReadString('\n')
 	if len(line) > maxRowBytes {
-		return "", errLongRow
+		return line, errLongRow
 	}
 	if line != "" && errors.Is(err, io.EOF) {
 		return line, nil
