@@ -2,8 +2,12 @@ package emberscs_test
 
 import (
 	"context"
+	"net/http"
+	"net/http/httptest"
+	"strconv"
 	"sync"
 	"testing"
+	"testing/synctest"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -77,6 +81,60 @@ func TestAnOverlappingRequestRevivesNothing(t *testing.T) {
 			}, ember.WithMaxEntries(10))
 		})
 	}
+}
+
+// serveUntil serves a request whose context, like a server's, ends when the client leaves or the handler returns.
+func (s site) serveUntil(token string, action func(ctx context.Context, leave func())) (body string) {
+	ctx, leave := context.WithCancel(context.Background())
+	defer leave()
+	request, response := httptest.NewRequestWithContext(ctx, http.MethodGet, "/", nil), httptest.NewRecorder()
+	request.AddCookie(&http.Cookie{Name: "session", Value: token})
+	s.sessions.LoadAndSave(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) { action(r.Context(), leave) })).ServeHTTP(response, request)
+	return response.Body.String()
+}
+
+func TestALogoutOutlastsAFloodOfOthers(t *testing.T) {
+	for name, clientLeaves := range map[string]bool{"the client stays": false, "the client leaves": true} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				s := newSite(t)
+				s.sessions.HashTokenInStore = true
+				token := s.login("ada")
+				s.serveUntil(token, func(_ context.Context, leave func()) {
+					s.revoke(t, "ada")
+					if clientLeaves {
+						leave()
+						synctest.Wait()
+					}
+					for i := range 100_001 {
+						require.NoError(t, s.sessions.Store.Delete(strconv.Itoa(i)))
+					}
+				})
+				assert.Zero(t, s.cache.Len())
+				assert.Empty(t, s.who(token))
+			})
+		})
+	}
+}
+
+func TestARequestWhoseClientLeftUpdatesItsSessionButStartsNone(t *testing.T) {
+	s := newSite(t)
+	rename := func(ctx context.Context, leave func()) {
+		leave()
+		s.sessions.Put(ctx, "user", "countess")
+	}
+	token := s.login("ada")
+	assert.Empty(t, s.serveUntil(token, rename))
+	assert.Equal(t, "countess", s.who(token))
+
+	assert.Equal(t, context.Canceled.Error(), s.serveUntil("", rename))
+	assert.Equal(t, 1, s.cache.Len())
+
+	s.serveUntil(token, func(ctx context.Context, leave func()) {
+		leave()
+		assert.NoError(t, s.sessions.Destroy(ctx))
+	})
+	assert.Zero(t, s.cache.Len())
 }
 
 func TestALogoutInTheMiddleOfACommit(t *testing.T) {
