@@ -31,10 +31,19 @@ const (
 // A claim is the permission to store a loaded value. One with no id stands for a load without the server.
 type claim struct {
 	place
-	id    string
-	since logPosition
-	held  bool // by this process
+	undecoded string // stored bytes that this process could not decode, and asks to replace
+
+	id     string
+	since  logPosition
+	held   bool // by this process
+	denied bool // those bytes have no mark, and so stay
 }
+
+// These are the states of a claim in the reply of lua/claim.lua.
+const (
+	claimHeld   = "held"
+	claimDenied = "denied"
+)
 
 // A logPosition is a place in a log of deleted tags. Without an id, it counts this process's calls of DeleteTag.
 type logPosition struct {
@@ -58,8 +67,12 @@ type claimant struct {
 // A claim that was made before the deletion of one of the tags is replaced, since its load would not be stored.
 func (c *claimant) acquire(ctx context.Context, claims []*claim, tags []string) map[*claim]error {
 	groups, requests := batch(claimScript, claims)
-	for i := range requests {
-		requests[i].args = withTags(tags, c.id, rand.Text(), millis(c.ttl), millis(holderTerm))
+	for i, group := range groups {
+		args := []any{c.id, rand.Text(), millis(c.ttl), millis(holderTerm)}
+		for _, each := range group {
+			args = append(args, each.undecoded)
+		}
+		requests[i].args = withTags(tags, args...)
 	}
 	failed := map[*claim]error{}
 	for i, reply := range c.server.send(ctx, requests...) {
@@ -72,7 +85,9 @@ func (c *claimant) acquire(ctx context.Context, claims []*claim, tags []string) 
 		fields := texts(reply.value)
 		count, _ := strconv.ParseUint(fields[1], 10, 64)
 		for n, each := range groups[i] {
-			each.id, each.held, each.since = fields[2+2*n], fields[3+2*n] != "", logPosition{fields[0], count}
+			id, state := fields[2+2*n], fields[3+2*n]
+			each.id, each.since = id, logPosition{fields[0], count}
+			each.held, each.denied = state == claimHeld, state == claimDenied
 		}
 	}
 	return failed

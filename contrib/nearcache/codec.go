@@ -6,6 +6,7 @@ import (
 	"strconv"
 
 	"github.com/ember/ember"
+	"github.com/ember/ember/internal/codec"
 )
 
 // encodeKey refuses a key that does not decode to itself: no announcement could find its local copy.
@@ -56,9 +57,12 @@ func markOf[K, V any](keys ember.Codec[K], values ember.Codec[V]) string {
 	return value + "/" + key
 }
 
-func fingerprint[T any](codec ember.Codec[T]) string {
-	if marked, ok := codec.(interface{ Fingerprint() uint64 }); ok {
-		return strconv.FormatUint(marked.Fingerprint(), 36)
+func fingerprint[T any](of ember.Codec[T]) string {
+	switch of := of.(type) {
+	case interface{ Fingerprint() uint64 }:
+		return strconv.FormatUint(of.Fingerprint(), 36)
+	case codec.Interfaces[T]:
+		return "*" // each value records its own types, and fails to decode if one has changed
 	}
 	return ""
 }

@@ -124,3 +124,50 @@ func TestAKeyOfAnotherLayoutNamesNoValue(t *testing.T) {
 	_, err := nearcache.Incr(ctx, open(t, client, nearcache.Config[after, int]{}), after{Team: 1, User: 2}, 1)
 	assert.ErrorIs(t, err, nearcache.ErrTypeMismatch)
 }
+
+func TestALoadReplacesAValueWhoseInterfaceHoldsAChangedType(t *testing.T) {
+	t.Parallel()
+	ctx, client := t.Context(), redistest.Start(t).Client(t)
+	openFor := func(example any) *nearcache.Cache[string, any] {
+		return open(t, client, nearcache.Config[string, any]{Codec: must(ember.InterfaceCodec[any](example))})
+	}
+	before, written := openFor(account{}), account{Active: true}
+	type account struct {
+		Name          string
+		Admin, Active bool
+	}
+	after, fresh := openFor(account{}), account{Name: "loaded"}
+	load := func(meanwhile func() error) (any, error) {
+		require.NoError(t, before.Set(ctx, "k", written))
+		return after.GetOrLoad(ctx, "k", func(context.Context, string) (any, error) { return fresh, meanwhile() })
+	}
+	stored := func() any { return must(before.GetMany(ctx, []string{"k"}))["k"] }
+
+	assert.ErrorIs(t, errorOf(load(func() error { return ember.ErrNotFound })), ember.ErrNotFound)
+	assert.Equal(t, written, stored(), "a load that fails leaves the value to its readers")
+	assert.ErrorIs(t, errorOf(after.GetMany(ctx, []string{"k"})), nearcache.ErrCodec)
+
+	assert.Equal(t, fresh, must(load(func() error { return before.Set(ctx, "k", written) })))
+	assert.Equal(t, written, stored(), "a write beats the load")
+
+	assert.Equal(t, fresh, must(load(func() error { return nil })))
+	assert.Equal(t, fresh, must(after.GetMany(ctx, []string{"k"}))["k"])
+
+	require.NoError(t, client.Set(ctx, must(after.ServerKey("foreign")), "text", 0).Err())
+	_, err := after.GetOrLoad(ctx, "foreign", func(context.Context, string) (any, error) { return fresh, nil })
+	assert.ErrorIs(t, err, nearcache.ErrCodec, "a value with no mark is not replaced")
+}
+
+// mismatchingCodec takes every value for one of another version.
+type mismatchingCodec struct{ ember.Codec[string] }
+
+func (mismatchingCodec) Decode([]byte) (string, error) { return "", nearcache.ErrTypeMismatch }
+
+func TestALoadEndsWhenACodecItselfReportsAMismatch(t *testing.T) {
+	t.Parallel()
+	c := open(t, redistest.Start(t).Client(t), textConfig{Codec: mismatchingCodec{ember.JSONCodec[string]()}})
+	ctx, cancel := context.WithTimeout(t.Context(), patience)
+	defer cancel()
+	require.NoError(t, c.Set(ctx, "k", "v"))
+	assert.ErrorIs(t, errorOf(c.GetOrLoad(ctx, "k", loaded("new"))), nearcache.ErrTypeMismatch)
+}

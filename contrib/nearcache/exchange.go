@@ -28,14 +28,22 @@ func exchange[T any](ctx context.Context, s *server, talk func(context.Context) 
 
 // failure counts err, and returns it as one of this package's errors or as the error of ctx.
 func (s *server) failure(ctx context.Context, err error) error {
-	if ctx.Err() != nil {
-		return ctx.Err()
+	if ended := whyEnded(ctx); ended != nil {
+		return ended
 	}
 	s.failures.Add(1)
 	if isAnswer(err) && !isPassing(err) {
 		return fmt.Errorf("%w: %w", ErrRefused, err)
 	}
 	return fmt.Errorf("%w: %w", ErrUnavailable, err)
+}
+
+// whyEnded is ctx.Err, but also looks at the deadline, which can end a read or a dial just before it ends ctx.
+func whyEnded(ctx context.Context) error {
+	if deadline, ok := ctx.Deadline(); ok && ctx.Err() == nil && !time.Now().Before(deadline) {
+		return context.DeadlineExceeded
+	}
+	return ctx.Err()
 }
 
 // await returns when talk does, ctx ends or timeout passes. go-redis never interrupts a read for a
@@ -59,7 +67,7 @@ func await[T any](ctx context.Context, timeout time.Duration, talk func(context.
 	}()
 	select {
 	case <-done:
-		if !errors.Is(err, context.DeadlineExceeded) || limited.Err() == nil {
+		if !errors.Is(err, context.DeadlineExceeded) || whyEnded(limited) == nil {
 			return result, err
 		}
 	case <-limited.Done():

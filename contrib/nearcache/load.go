@@ -56,12 +56,16 @@ func (c *Cache[K, V]) GetOrLoadResult(ctx context.Context, key K, load func(cont
 }
 
 func (c *Cache[K, V]) loadOne(ctx context.Context, key K, opts []SetOption, load func(context.Context, K) (ember.Result[V], error)) (V, error) {
-	values := map[K]V{}
-	err := c.loadInto(ctx, values, []K{key}, opts, func(ctx context.Context, _ []K) (map[K]ember.Result[V], error) {
+	call := c.newLoadCall(map[K]V{}, opts, func(ctx context.Context, _ []K) (map[K]ember.Result[V], error) {
 		result, err := load(ctx, key)
 		return map[K]ember.Result[V]{key: result}, err
 	})
-	return values[key], err
+	err := call.run(ctx, []K{key})
+	value, found := call.values[key]
+	if !found {
+		err = cmp.Or(err, call.notFound, ember.ErrNotFound) // the load that it shared may have been a batch's
+	}
+	return value, err
 }
 
 // GetOrLoadMany is [Cache.GetMany], but calls load once for the keys that are missing and that no process is loading,
@@ -75,7 +79,7 @@ func (c *Cache[K, V]) GetOrLoadMany(ctx context.Context, keys []K, load func(con
 	if load == nil {
 		return values, errNilLoader
 	}
-	return values, c.loadInto(ctx, values, missing, opts, func(ctx context.Context, keys []K) (map[K]ember.Result[V], error) {
+	call := c.newLoadCall(values, opts, func(ctx context.Context, keys []K) (map[K]ember.Result[V], error) {
 		loaded, err := load(ctx, keys)
 		if errors.Is(err, ember.ErrNotFound) {
 			// A batch says "not found" by leaving a key out. Callers must not take its failure for that.
@@ -87,6 +91,7 @@ func (c *Cache[K, V]) GetOrLoadMany(ctx context.Context, keys []K, load func(con
 		}
 		return results, err
 	})
+	return values, call.run(ctx, missing)
 }
 
 // A loadCall is the state of one loading call.
@@ -98,8 +103,9 @@ type loadCall[K comparable, V any] struct {
 	how        settings
 	badOptions error // as in ember, it is reported only if there is something to load
 
-	values map[K]V
-	err    error // the first
+	values   map[K]V
+	err      error // the first
+	notFound error // a loader's ErrNotFound, which is no error to a batch
 }
 
 // A wanted is a key that a loading call has no answer for yet.
@@ -108,11 +114,20 @@ type wanted[K comparable] struct {
 	at      place    // zero if the server has never answered
 	claim   *claim   // of this round; a shared load or wait may go on reading it
 	awaited []string // other processes' claims
+
+	// The latest stored bytes that did not decode, and why.
+	undecoded string
+	decodeErr error
 }
 
-func (c *Cache[K, V]) loadInto(ctx context.Context, values map[K]V, keys []K, opts []SetOption, load loader[K, V]) error {
+// newLoadCall returns a call that adds its results to values.
+func (c *Cache[K, V]) newLoadCall(values map[K]V, opts []SetOption, load loader[K, V]) *loadCall[K, V] {
 	call := &loadCall[K, V]{cache: c, load: load, began: now(), values: values}
 	call.how, call.badOptions = c.settings(opts)
+	return call
+}
+
+func (call *loadCall[K, V]) run(ctx context.Context, keys []K) error {
 	pending, err := call.locate(ctx, keys)
 	for err == nil && len(pending) > 0 {
 		pending, err = call.round(ctx, pending)
@@ -159,7 +174,7 @@ func (call *loadCall[K, V]) round(ctx context.Context, pending []*wanted[K]) (ag
 
 	claims := make([]*claim, len(missing))
 	for i, w := range missing {
-		w.claim = &claim{place: w.at}
+		w.claim = &claim{place: w.at, undecoded: w.undecoded}
 		claims[i] = w.claim
 	}
 	loadsEnded := c.counts.loadsEnded.Load()
@@ -173,6 +188,8 @@ func (call *loadCall[K, V]) round(ctx context.Context, pending []*wanted[K]) (ag
 			own = append(own, w)
 		case err != nil:
 			return nil, err
+		case w.claim.denied:
+			call.err = cmp.Or(call.err, w.decodeErr)
 		case w.claim.id == "":
 			again = append(again, w)
 		case !w.claim.held && call.willAwait(w):
@@ -204,13 +221,17 @@ func (call *loadCall[K, V]) read(ctx context.Context, pending []*wanted[K]) (mis
 	}
 	call.cache.fetch(ctx, lookups)
 	for i, l := range lookups {
-		switch {
+		switch w := asked[i]; {
 		case l.found:
 			call.values[l.key] = l.value
-		case l.err == nil || errors.Is(l.err, ErrTypeMismatch):
-			missing = append(missing, asked[i])
+		case l.err == nil || l.otherType:
+			missing = append(missing, w)
+		case l.undecoded != "" && fingerprint(call.cache.config.Codec) != "":
+			// Under ember.InterfaceCodec, only decoding shows that a type has changed.
+			w.undecoded, w.decodeErr = l.undecoded, l.err
+			missing = append(missing, w)
 		case isServerFailure(l.err):
-			unserved = append(unserved, asked[i])
+			unserved = append(unserved, w)
 		default:
 			call.err = cmp.Or(call.err, l.err)
 		}

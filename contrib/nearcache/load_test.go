@@ -235,3 +235,43 @@ func TestACancelledCallerDoesNotEndTheLoad(t *testing.T) {
 	g.open()
 	sees(t, c, "k", "v")
 }
+
+// Whichever kind of call began the load, each reports a key that the source lacks in its own way.
+func TestSingleAndBatchCallersShareALoadThatFindsNothing(t *testing.T) {
+	t.Parallel()
+	type call func(t *testing.T, c *textCache, source func())
+	single := func(t *testing.T, c *textCache, source func()) {
+		_, err := c.GetOrLoad(t.Context(), "k", func(context.Context, string) (string, error) {
+			source()
+			return "", ember.ErrNotFound
+		})
+		assert.ErrorIs(t, err, ember.ErrNotFound)
+	}
+	batch := func(t *testing.T, c *textCache, source func()) {
+		values, err := c.GetOrLoadMany(t.Context(), []string{"k"}, func(context.Context, []string) (map[string]string, error) {
+			source()
+			return nil, nil
+		})
+		assert.NoError(t, err)
+		assert.Empty(t, values)
+	}
+	for name, calls := range map[string][2]call{"single first": {single, batch}, "batch first": {batch, single}} {
+		t.Run(name, func(t *testing.T) {
+			admin := redistest.Start(t).Client(t)
+			c := steady(t, admin)
+			// The second caller may come too late to join, which only the count of loads shows.
+			for shared := false; !shared; {
+				g, loads := newGate(), c.Stats().Loads
+				var callers sync.WaitGroup
+				callers.Go(func() { calls[0](t, c, g.pass) })
+				<-g.reached
+				scripts := scriptRuns(t, admin)
+				callers.Go(func() { calls[1](t, c, func() {}) })
+				eventually(t, func(collect *assert.CollectT) { assert.GreaterOrEqual(collect, scriptRuns(t, admin), scripts+2) })
+				g.open()
+				callers.Wait()
+				shared = c.Stats().Loads == loads+1
+			}
+		})
+	}
+}

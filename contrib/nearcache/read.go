@@ -29,6 +29,9 @@ type answer[V any] struct {
 	tags  []string
 	found bool
 	err   error
+
+	otherType bool   // err is for a value with another mark
+	undecoded string // the stored bytes, if err is the codec's
 }
 
 // A lookup is one caller's read of one key.
@@ -236,14 +239,17 @@ func (c *Cache[K, V]) parse(items []any, sent instant) (a answer[V]) {
 	case noValue:
 		return a
 	case otherType:
-		a.err = c.mismatch()
+		a.err, a.otherType = c.mismatch(), true
 		return a
 	case noDeadline:
 	default:
 		// This errs early: it counts from before the request, and allows for the server's whole milliseconds.
 		a.deadline = sent + time.Duration(min(left, forever.Milliseconds())-1)*time.Millisecond
 	}
-	a.value, a.err = c.decode(items[1].(string))
+	stored := items[1].(string)
+	if a.value, a.err = c.decode(stored); a.err != nil {
+		a.undecoded = stored
+	}
 	a.found, a.tags = a.err == nil, texts(items[2])
 	return a
 }

@@ -12,6 +12,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/redis/go-redis/v9"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
@@ -202,6 +203,35 @@ func TestOwnCodecAndSizer(t *testing.T) {
 			require.NoError(t, err)
 			assert.Equal(t, []string{word}, got.Words)
 			assert.Greater(t, reader.Stats().UsedBytes, int64(1<<20))
+		})
+	}
+}
+
+// lateContext is past its deadline but has not ended yet, as every context with one is for a moment.
+type lateContext struct{ context.Context }
+
+func (lateContext) Deadline() (time.Time, bool) { return time.Unix(1, 0), true }
+
+func TestACallersDeadlineIsNotTakenForAFailureOfTheServer(t *testing.T) {
+	t.Parallel()
+	c := steady(t, dial(t, redis.Options{Addr: redistest.Start(t).Addr, ContextTimeoutEnabled: true, MaxRetries: -1}))
+	_, _, err := c.Get(lateContext{t.Context()}, "k")
+	assert.ErrorIs(t, err, context.DeadlineExceeded)
+	assert.NotErrorIs(t, err, nearcache.ErrUnavailable, "callers that share the read would get this too")
+	assert.Zero(t, c.Stats().ServerFailures)
+}
+
+func TestLocalOptionsThatNeedALimitGetTheDefault(t *testing.T) {
+	t.Parallel()
+	client := redistest.Start(t).Client(t)
+	for name, option := range map[string]ember.Option{
+		"WithMinMemory":    ember.WithMinMemory(1 << 20),
+		"WithMaxEntrySize": ember.WithMaxEntrySize(1 << 20),
+		"WithForecast":     ember.WithForecast(),
+	} {
+		t.Run(name, func(t *testing.T) {
+			c := create(t, client, textConfig{LocalOptions: []ember.Option{option}})
+			assert.EqualValues(t, 64<<20, c.Stats().MaxMemory)
 		})
 	}
 }

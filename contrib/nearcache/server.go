@@ -115,7 +115,7 @@ func (s *server) persist(ctx context.Context, requests []request) ([]reply, erro
 		pause := false
 		for _, i := range pending {
 			switch err := replies[i].err; {
-			case errors.Is(err, context.DeadlineExceeded) && ctx.Err() != nil:
+			case errors.Is(err, context.DeadlineExceeded) && whyEnded(ctx) != nil:
 				return nil, err
 			case redis.HasErrorPrefix(err, "NOSCRIPT") && !withSource:
 			case isMoving(err) && !s.direct:

@@ -9,6 +9,7 @@ package nearcache
 import (
 	"cmp"
 	"context"
+	"errors"
 	"slices"
 	"time"
 
@@ -93,6 +94,8 @@ func (call *loadCall[K, V]) share(ctx context.Context, own []*wanted[K], loadsEn
 			overtaken = append(overtaken, w)
 		case o.found:
 			call.values[w.key] = o.value
+		case errors.Is(o.err, ember.ErrNotFound):
+			call.notFound = o.err
 		default:
 			call.err = cmp.Or(call.err, o.err)
 		}

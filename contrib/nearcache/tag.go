@@ -14,6 +14,8 @@ import (
 	"time"
 
 	"github.com/redis/go-redis/v9"
+
+	"github.com/ember/ember"
 )
 
 const (
@@ -56,7 +58,9 @@ func (c *Cache[K, V]) DeleteTag(ctx context.Context, tag string) (int, error) {
 	}
 	select {
 	case <-done:
-		freed, _, err = tally(sweeps)
+		if freed, _, err = tally(sweeps); err != nil && c.server.lifetime.Err() != nil {
+			err = ember.ErrClosed
+		}
 	case <-ctx.Done():
 		err = ctx.Err()
 	}

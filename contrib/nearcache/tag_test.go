@@ -11,6 +11,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/ember/ember"
 	"github.com/ember/ember/contrib/nearcache"
 	"github.com/ember/ember/contrib/nearcache/internal/redistest"
 )
@@ -122,4 +123,17 @@ func TestAnotherProcessFinishesAnAbandonedSweep(t *testing.T) {
 	steady(t, admin)
 	eventually(t, func(t *assert.CollectT) { assert.Empty(t, admin.Keys(ctx, "ember-swe*").Val()) })
 	assert.Empty(t, admin.Keys(ctx, "ember:*").Val())
+}
+
+func TestCloseDuringASweep(t *testing.T) {
+	t.Parallel()
+	var n network
+	c := steady(t, n.client(t, redistest.Start(t)))
+	tagMany(t, c)
+	rest, result := startDeleteTag(t.Context(), c, &n)
+	defer rest.open()
+	require.NoError(t, c.Close())
+	err := <-result
+	assert.ErrorIs(t, err, ember.ErrClosed)
+	assert.NotErrorIs(t, err, context.Canceled, "the caller's context has not ended")
 }

@@ -219,6 +219,8 @@ func TestIncr(t *testing.T) {
 	reachesLimit[uint64](t, client, math.MaxInt64-1, 1)
 	wide := open(t, client, nearcache.Config[string, uint64]{})
 	assert.ErrorIs(t, errorOf(nearcache.Incr(ctx, wide, "new", math.MaxUint64)), ember.ErrOverflow)
+	require.NoError(t, wide.Set(ctx, "large", math.MaxInt64+1))
+	assert.ErrorIs(t, errorOf(nearcache.Incr(ctx, wide, "large", 1)), ember.ErrOverflow)
 }
 
 func reachesLimit[V constraints.Integer](t *testing.T, client *redis.Client, start, step V) {

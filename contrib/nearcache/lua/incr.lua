@@ -19,7 +19,7 @@ return once(function()
     result = redis.pcall('INCRBY', key, delta)
   end
   if type(result) == 'table' then
-    if result.err:find('overflow') then return false end
+    if result.err:find('overflow') or (tonumber(old) or 0) >= 2^63 then return false end
     error(result)
   end
   unclaim(key)
