@@ -6,10 +6,13 @@ import (
 	"context"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/redis/go-redis/v9"
 	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
 
+	"github.com/ember/ember/contrib/nearcache"
 	"github.com/ember/ember/contrib/nearcache/internal/redistest"
 )
 
@@ -54,4 +57,27 @@ func TestSingleServersInASlotMapCountAsACluster(t *testing.T) {
 	}
 	options := redis.ClusterOptions{ClusterSlots: func(context.Context) ([]redis.ClusterSlot, error) { return slots, nil }}
 	agree(t, clusterClient(t, options), clusterClient(t, options), true)
+}
+
+func TestAFrozenNodeCostsABatchOnlyItsOwnKeys(t *testing.T) {
+	t.Parallel()
+	ctx, healthy, frozen := t.Context(), redistest.Start(t), redistest.Start(t)
+	client := clusterClient(t, redis.ClusterOptions{ReadTimeout: -1, ClusterSlots: func(context.Context) ([]redis.ClusterSlot, error) {
+		return []redis.ClusterSlot{
+			{Start: 0, End: 8191, Nodes: []redis.ClusterNode{{Addr: healthy.Addr}}},
+			{Start: 8192, End: 16383, Nodes: []redis.ClusterNode{{Addr: frozen.Addr}}},
+		}, nil
+	}})
+	keys := numbered(20)
+	must(open(t, client, textConfig{}).GetOrLoadMany(ctx, keys, loadedMany("v")))
+	reachable := len(healthy.Client(t).Keys(ctx, "ember:*").Val())
+	require.NotZero(t, reachable)
+
+	c := open(t, client, textConfig{Timeout: 300 * time.Millisecond})
+	frozen.Pause(t)
+	eventually(t, func(t *assert.CollectT) {
+		values, err := c.GetMany(ctx, keys)
+		assert.ErrorIs(t, err, nearcache.ErrUnavailable)
+		assert.Len(t, values, reachable)
+	})
 }

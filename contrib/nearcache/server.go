@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -76,7 +77,34 @@ func batch[T placed](script *redis.Script, items []T) (groups [][]T, requests []
 }
 
 // send runs scripts that are safe to repeat, in one round trip to each node, and returns a reply for each.
+// Each node has an exchange of its own, so that one which does not answer costs only its own replies.
 func (s *server) send(ctx context.Context, requests ...request) []reply {
+	if s.direct || len(requests) <= 1 {
+		return s.sendTogether(ctx, requests)
+	}
+	byNode := map[*redis.Client][]int{}
+	for i, r := range requests {
+		node := r.owner.Load()
+		byNode[node] = append(byNode[node], i)
+	}
+	replies := make([]reply, len(requests))
+	var running sync.WaitGroup
+	for _, indexes := range byNode {
+		own := make([]request, len(indexes))
+		for n, i := range indexes {
+			own[n] = requests[i]
+		}
+		running.Go(func() {
+			for n, r := range s.sendTogether(ctx, own) {
+				replies[indexes[n]] = r
+			}
+		})
+	}
+	running.Wait()
+	return replies
+}
+
+func (s *server) sendTogether(ctx context.Context, requests []request) []reply {
 	replies := make([]reply, 0, len(requests))
 	for some := range slices.Chunk(requests, scriptsPerExchange) {
 		got, err := exchange(ctx, s, func(ctx context.Context) ([]reply, error) { return s.persist(ctx, some) })
