@@ -61,3 +61,22 @@ func TestCeilingAboveALoweredLimitIsTheUsageThen(t *testing.T) {
 	a.ReleaseBytes(20)
 	assert.EqualValues(t, 50, a.Ceiling())
 }
+
+func TestAFrozenAccountPaysForATableByEvicting(t *testing.T) {
+	a := limitedTo(Unlimited, 100)
+	a.Reserve(Room{Bytes: 90}, new(Room), 0)
+	a.SetFrozen(true)
+	assert.False(t, a.Reserve(Room{Bytes: 1}, new(Room), 0), "though it is below its limit")
+	a.SetMaxBytes(30)
+	a.ReleaseEvicted(Room{Bytes: 20})
+	assert.False(t, a.ReserveOverhead(10, a.Ceiling(), true))
+	a.ReleaseEvicted(Room{Bytes: 15})
+	assert.EqualValues(t, 65, a.Bytes())
+	assert.True(t, a.ReserveOverhead(10, a.Ceiling(), true))
+	assert.EqualValues(t, 65, a.Bytes())
+
+	assert.False(t, a.ReserveOverhead(10, a.Ceiling(), true))
+	a.ReleaseEvicted(Room{Bytes: 5})
+	a.SetFrozen(false)
+	assert.EqualValues(t, 60, a.Bytes(), "a thaw gives back what was set aside")
+}
