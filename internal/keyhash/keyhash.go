@@ -152,19 +152,22 @@ func (h *Hasher[K]) Inline() func(K) uint32 {
 }
 
 func (h *Hasher[K]) hashSlow(key K) uint32 {
-	if unsafe.Sizeof(key) == unsafe.Sizeof(any(nil)) && any(key) == nil {
-		return 0 // under the tag purego, maphash panics on a nil interface
-	}
 	switch h.method {
-	case byRuntime:
-		return uint32(maphash.Comparable(h.seed, key))
 	case byMemory:
 		return h.text(unsafe.String((*byte)(unsafe.Pointer(&key)), unsafe.Sizeof(key)))
 	case byParts:
 		return hashParts(unsafe.Pointer(&key), h.parts, h.secret[0])
 	}
-	maphash.Comparable(h.seed, key) // an unhashable key panics here too
-	return 0
+	var hash uint32
+	if purego {
+		hash = hashFields(h.seed, key)
+	} else {
+		hash = uint32(maphash.Comparable(h.seed, key))
+	}
+	if h.method == byNothing { // only now, so that an unhashable key panics
+		return 0
+	}
+	return hash
 }
 
 func hashParts(key unsafe.Pointer, parts []part, seed uint64) uint32 {

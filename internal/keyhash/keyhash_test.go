@@ -204,3 +204,21 @@ func TestHashAllocatesNothing(t *testing.T) {
 		assert.Zero(t, testing.AllocsPerRun(10, func() { h.Hash(composite{name: "name"}) }))
 	}
 }
+
+func TestNilInterfacesInsideKeys(t *testing.T) {
+	type key struct {
+		name string
+		err  error
+		more [2]any
+	}
+	build := func(held any) key { return key{name: "a", more: [2]any{nil, key{more: [2]any{held}}}} }
+	h, seen := Random[key](), map[uint32]bool{}
+	for _, held := range []any{nil, true, 2, uint8(3), 0.5, 1i, "text", new(int), make(chan int)} {
+		assert.Equal(t, h.Hash(build(held)), h.Hash(build(held)), "%T", held)
+		assert.Equal(t, hashFields(h.seed, build(held)), hashFields(h.seed, build(held)), "%T", held)
+		seen[hashFields(h.seed, build(held))] = true
+	}
+	assert.Len(t, seen, 9)
+	assert.Equal(t, hashFields(h.seed, build(0.0)), hashFields(h.seed, build(math.Copysign(0, -1))))
+	assert.Panics(t, func() { hashFields(h.seed, build([]int{})) })
+}

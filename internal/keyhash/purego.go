@@ -1,0 +1,5 @@
+//go:build purego
+
+package keyhash
+
+const purego = true
