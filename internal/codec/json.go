@@ -3,6 +3,7 @@ package codec
 import (
 	"encoding"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"reflect"
 	"slices"
@@ -25,10 +26,13 @@ func checkJSON(t reflect.Type) error {
 }
 
 func checkJSONPart(t reflect.Type, path string, seen map[reflect.Type]bool) error {
-	if seen[t] || hasJSONMethods(t) {
+	if seen[t] {
 		return nil
 	}
 	seen[t] = true
+	if hasJSONMethods(t) {
+		return checkJSONMethods(t, reflect.New(t), path)
+	}
 	switch t.Kind() {
 	case reflect.Interface:
 		if t.NumMethod() > 0 {
@@ -40,10 +44,8 @@ func checkJSONPart(t reflect.Type, path string, seen map[reflect.Type]bool) erro
 		return checkJSONPart(t.Elem(), path+"[]", seen)
 	case reflect.Struct:
 		for i := range t.NumField() {
-			if f := t.Field(i); encodedAsJSON(f) {
-				if err := checkJSONPart(f.Type, path+"."+f.Name, seen); err != nil {
-					return err
-				}
+			if err := checkJSONField(t.Field(i), path, seen); err != nil {
+				return err
 			}
 		}
 		return nil
@@ -51,8 +53,49 @@ func checkJSONPart(t reflect.Type, path string, seen map[reflect.Type]bool) erro
 	if _, err := json.Marshal(exampleOf(t)); err != nil {
 		return fmt.Errorf("%w: %s: %w", ErrUnsupported, path, err)
 	}
-	if t.Kind() == reflect.Map {
-		return checkJSONPart(t.Elem(), path+"[]", seen)
+	if t.Kind() != reflect.Map {
+		return nil
+	}
+	if hasJSONMethods(t.Key()) {
+		if err := checkJSONMethods(t.Key(), mapWithZeroKey(t.Key()), path+"[key]"); err != nil {
+			return err
+		}
+	}
+	return checkJSONPart(t.Elem(), path+"[]", seen)
+}
+
+func checkJSONField(f reflect.StructField, path string, seen map[reflect.Type]bool) error {
+	if !encodedAsJSON(f) {
+		return nil
+	}
+	path += "." + f.Name
+	if err := checkJSONPart(f.Type, path, seen); err != nil {
+		return err
+	}
+	if !f.IsExported() && f.Type.Kind() == reflect.Pointer && hasJSONFields(f.Type.Elem()) {
+		return fmt.Errorf("%w: %s: JSON cannot be decoded into an embedded pointer to an unexported struct", ErrUnsupported, path)
+	}
+	return nil
+}
+
+func hasJSONFields(t reflect.Type) bool {
+	return slices.ContainsFunc(reflect.VisibleFields(t), func(f reflect.StructField) bool { return f.IsExported() && encodedAsJSON(f) })
+}
+
+// checkJSONMethods tries the example, a pointer, if t has methods for one direction only: the other
+// goes by t's kind, and may not match. Only an error about types counts, since the methods may
+// reject a zero value, or panic on it.
+func checkJSONMethods(t reflect.Type, example reflect.Value, path string) error {
+	if writesJSON(t) && readsJSON(t) {
+		return nil
+	}
+	defer func() { _ = recover() }()
+	data, err := json.Marshal(example.Interface())
+	if err == nil && !readsJSON(t) {
+		err = json.Unmarshal(data, reflect.New(example.Type().Elem()).Interface())
+	}
+	if errors.As(err, new(*json.UnsupportedTypeError)) || errors.As(err, new(*json.UnmarshalTypeError)) {
+		return fmt.Errorf("%w: %s: %v has a method to marshal or to unmarshal itself, and needs both: %w", ErrUnsupported, path, t, err)
 	}
 	return nil
 }
@@ -62,18 +105,28 @@ func exampleOf(t reflect.Type) any {
 	if t.Kind() != reflect.Map || hasJSONMethods(t.Key()) {
 		return reflect.New(t).Interface()
 	}
-	example := reflect.MakeMap(reflect.MapOf(t.Key(), reflect.TypeFor[int]()))
-	example.SetMapIndex(reflect.Zero(t.Key()), reflect.ValueOf(0))
-	return example.Interface()
+	return mapWithZeroKey(t.Key()).Interface()
+}
+
+// mapWithZeroKey returns a pointer to a map with one key.
+func mapWithZeroKey(key reflect.Type) reflect.Value {
+	example := reflect.New(reflect.MapOf(key, reflect.TypeFor[int]()))
+	example.Elem().Set(reflect.MakeMap(example.Type().Elem()))
+	example.Elem().SetMapIndex(reflect.Zero(key), reflect.ValueOf(0))
+	return example
 }
 
 // hasJSONMethods reports whether t takes over its own encoding or decoding, so that its parts say nothing.
-func hasJSONMethods(t reflect.Type) bool {
-	methods := []reflect.Type{
-		reflect.TypeFor[json.Marshaler](), reflect.TypeFor[json.Unmarshaler](), reflect.TypeFor[encoding.TextMarshaler](),
-	}
-	return slices.ContainsFunc(methods, reflect.PointerTo(t).Implements)
+func hasJSONMethods(t reflect.Type) bool { return writesJSON(t) || has[json.Unmarshaler](t) }
+
+func writesJSON(t reflect.Type) bool { return has[json.Marshaler](t) || has[encoding.TextMarshaler](t) }
+
+func readsJSON(t reflect.Type) bool {
+	return has[json.Unmarshaler](t) || has[encoding.TextUnmarshaler](t)
 }
+
+// has reports whether *t has the methods of I.
+func has[I any](t reflect.Type) bool { return reflect.PointerTo(t).Implements(reflect.TypeFor[I]()) }
 
 // encodedAsJSON counts an unexported field if it is an embedded struct, whose own fields may be exported.
 func encodedAsJSON(f reflect.StructField) bool {

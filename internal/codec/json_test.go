@@ -62,3 +62,37 @@ func TestJSONChecksItsType(t *testing.T) {
 		assert.ErrorContains(t, c.CheckType(), want)
 	}
 }
+
+type (
+	// These have a method for one direction only.
+	writtenAsName  int
+	writtenAsCount struct{ N int }
+	writtenByField struct{ N *int }
+	readOnly       struct{ Updates chan int }
+	readByKind     struct{ Shape fmt.Stringer }
+
+	privatePart struct{ N int }
+)
+
+func (writtenAsName) MarshalText() ([]byte, error)  { return []byte("name"), nil }
+func (writtenAsCount) MarshalJSON() ([]byte, error) { return []byte(`{"N": 1, "Twice": 2}`), nil }
+func (w writtenByField) MarshalJSON() ([]byte, error) {
+	return fmt.Appendf(nil, `{"N": %d}`, *w.N), nil
+}
+func (*readOnly) UnmarshalJSON([]byte) error   { return nil }
+func (*readByKind) UnmarshalJSON([]byte) error { return nil }
+
+func TestJSONRefusesWhatGoesOneWayOnly(t *testing.T) {
+	for want, c := range map[string]Checker{
+		".Level":       JSON[struct{ Level writtenAsName }]{},
+		"[key]":        JSON[map[writtenAsName]int]{},
+		"chan int":     JSON[[]readOnly]{},
+		".privatePart": JSON[struct{ *privatePart }]{},
+	} {
+		assert.ErrorIs(t, c.CheckType(), ErrUnsupported)
+		assert.ErrorContains(t, c.CheckType(), want)
+	}
+	for _, c := range []Checker{JSON[writtenAsCount]{}, JSON[writtenByField]{}, JSON[readByKind]{}, JSON[struct{ privatePart }]{}} {
+		assert.NoError(t, c.CheckType(), "%T", c)
+	}
+}
