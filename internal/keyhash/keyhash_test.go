@@ -208,7 +208,7 @@ func TestHashAllocatesNothing(t *testing.T) {
 func TestNilInterfacesInsideKeys(t *testing.T) {
 	type key struct {
 		name string
-		err  error
+		Err  error
 		more [2]any
 	}
 	build := func(held any) key { return key{name: "a", more: [2]any{nil, key{more: [2]any{held}}}} }

@@ -106,6 +106,9 @@ func (a address) dynamic(kind stepKind) any {
 	return *as[any](a)
 }
 
+// setBox replaces the box of the interface at a with another of the same type.
+func (a address) setBox(box address) { as[anyHeader](a).data = box }
+
 // isBoxed reports whether an interface holds a t in a box.
 func isBoxed(t reflect.Type) bool {
 	return t.Kind() != reflect.Interface && (t.Size() != wordSize || !headerOf(reflect.Zero(t).Interface()).data.isNil())

@@ -102,6 +102,18 @@ func (l *Ledger) parentOf(o object, from origin) (parent *Shares, newlyShared bo
 	return l.find(o, from)
 }
 
+// shorterView returns the parent that has only the end of the array o, and the size of that end.
+func (l *Ledger) shorterView(o object, from origin) (parent *Shares, size uintptr) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if size = l.index[o.at].size; size < o.size {
+		if parent, _ = l.find(object{o.at, size}, from); parent != nil {
+			return parent, size
+		}
+	}
+	return nil, 0
+}
+
 func (l *Ledger) find(o object, from origin) (parent *Shares, newlyShared bool) {
 	m := l.index[o.at]
 	if m.parent == nil || m.size < o.size {

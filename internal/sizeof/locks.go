@@ -22,13 +22,14 @@ const (
 	lockInterface
 	lockArray
 	lockSlice
+	lockWaitGroup // it cannot be taken, but says whether a goroutine is at work
 )
 
 type lock struct {
 	kind   lockKind
 	offset uintptr
 	target *plan   // whose locks are meant, for a pointer, array or slice
-	count  uintptr // an array's length
+	count  uintptr // an array's length, or a WaitGroup's words
 }
 
 const (
@@ -73,6 +74,28 @@ func (c *planner) fieldLocks(parent reflect.Type, f reflect.StructField) []lock 
 	return locks
 }
 
+// waitGroups stands in for locks in a type that has none. While a sync.WaitGroup counts a goroutine,
+// that may be writing a result beside it.
+func (c *planner) waitGroups(t reflect.Type) []lock {
+	switch {
+	case is[sync.WaitGroup](t):
+		return []lock{{kind: lockWaitGroup, count: t.Size() / wordSize}}
+	case t.Kind() != reflect.Struct || c.isOpaque(t):
+		return nil
+	}
+	return flatten(t, func(f reflect.StructField) []lock { return c.waitGroups(f.Type) }, func(l *lock) *uintptr { return &l.offset })
+}
+
+// isZero peeks at that many words.
+func isZero(a address, words uintptr) bool {
+	for i := range words {
+		if a.plus(i*wordSize).peekWord() != 0 {
+			return false
+		}
+	}
+	return true
+}
+
 // isOnlyALock reports whether t is a lock with no data of its own to guard, though perhaps with padding or counters.
 func isOnlyALock(t reflect.Type) bool {
 	switch {
@@ -115,6 +138,8 @@ func (w *walk) lockAll(p *plan, a address, copied bool, hops int) bool {
 			taken = w.lockEach(run{l.target, slice.data, slice.len, false}, hops)
 		case lockPointer:
 			taken = w.lockEach(run{l.target, field.peekPointer(), 1, false}, hops)
+		case lockWaitGroup:
+			taken = hops == 0 && isZero(field, l.count)
 		case lockInterface:
 			taken = w.lockDynamic(field.dynamic(stepInterface), hops)
 		}

@@ -166,3 +166,50 @@ func TestCacheSizeIsAskedWithNoLockHeld(t *testing.T) {
 	v.part.lock = &v.mu
 	assert.Equal(t, allocOf[value]()+1000, heapOf(t, v))
 }
+
+func TestAnEstimateFollowsPointers(t *testing.T) {
+	type link struct {
+		next *link
+		body []byte
+	}
+	type copied struct {
+		Mu      sync.Mutex
+		first   *link
+		service *holder[chan int]
+	}
+	ring := &link{next: &link{body: make([]byte, 8192)}}
+	ring.next.next = ring
+	m := meterOf[any]()
+	size := measure[any](t, m, 0, copied{first: ring, service: holding(make(chan int)).(*holder[chan int])})
+	assert.InDelta(t, 8192, size.Bytes, 200)
+	assert.EqualValues(t, 1, m.Estimates())
+}
+
+func TestAnEstimateFindsSharing(t *testing.T) {
+	type copied struct {
+		Mu    sync.Mutex
+		items map[int]string
+	}
+	s, items := newStore(t), filled(map[int]string{}, 1000, func(i int) (int, string) { return i, "" })
+	first := s.set(0, copied{items: items}).Bytes
+	for i := 1; i < 100; i++ {
+		s.set(i, copied{items: items})
+	}
+	assert.Less(t, s.charged, 3*first)
+}
+
+func TestAResultIsNotReadWhileItsWaitGroupCounts(t *testing.T) {
+	call, m := new(guardedBy[sync.WaitGroup]), meterOf[any]()
+	measured := make(chan struct{})
+	call.lock.Go(func() {
+		call.items = newItems(20)
+		<-measured
+	})
+	measure[any](t, m, 0, call)
+	assert.EqualValues(t, 1, m.Estimates())
+
+	close(measured)
+	call.lock.Wait()
+	assert.InDelta(t, 22_000, measure[any](t, m, 0, call).Bytes, 1500)
+	assert.EqualValues(t, 1, m.Estimates())
+}

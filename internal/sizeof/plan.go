@@ -109,7 +109,7 @@ func (c *planner) planOf(v any) *plan {
 }
 
 // firstPlanID leaves room for the plans that only tell marks apart.
-const firstPlanID = 4
+const firstPlanID = 5
 
 func (c *planner) plan(t reflect.Type) *plan {
 	if p, ok := c.plans[t]; ok {
@@ -131,6 +131,9 @@ func (c *planner) plan(t reflect.Type) *plan {
 	}
 	p.steps, p.locks = c.steps(t), c.locks(t)
 	p.markers = c.markers(t, len(p.locks) > 0)
+	if len(p.locks) == 0 && !p.flat() {
+		p.locks = c.waitGroups(t)
+	}
 	for i := range p.steps {
 		c.sites++
 		p.steps[i].site = c.sites

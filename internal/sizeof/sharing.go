@@ -55,10 +55,10 @@ type sharing struct {
 
 // An openParent is the one being measured. Its numbers are the walk's from before it.
 type openParent struct {
-	plan                              *plan
-	returned                          bool
-	bytes                             int64
-	objects, holds, queued, questions int
+	plan                                       *plan
+	returned                                   bool
+	bytes                                      int64
+	objects, holds, queued, questions, extents int
 }
 
 func (s *sharing) resetSharing() {
@@ -140,10 +140,21 @@ func (w *walk) enterSlow(m *mark, site site, o object, p *plan, depth int) role 
 	}
 	w.parents = append(w.parents, nil)
 	w.owner = owner(len(w.parents))
-	w.open = openParent{p, returned, w.bytes, w.objects, len(w.holds), len(w.queue), len(w.questions)}
+	w.open = openParent{p, returned, w.bytes, w.objects, len(w.holds), len(w.queue), len(w.questions), len(w.extents)}
 	w.members = append(w.members, o)
 	m.owner = w.owner
 	return opening
+}
+
+// holdShorterView holds the parent that has the end of an array, if there is one, and returns how much it has.
+// Otherwise a reader who pages backward through one array would be charged for it again on each page.
+func (w *walk) holdShorterView(site site, view object) uintptr {
+	parent, size := w.meter.shorterView(view, w.origin)
+	if parent != nil {
+		w.tracker.hit(site, true)
+		w.hold(parent)
+	}
+	return size
 }
 
 // startTracking reports whether the walk has a tracker.
@@ -155,6 +166,7 @@ func (w *walk) startTracking() bool {
 		w.tracker = w.meter.tracker.Load()
 		w.interned = w.tracker.interned.Load()
 		w.sampled = w.tracker.due.Load() > 0 && w.tracker.due.Add(-1) >= 0
+		w.listing = w.tracker.overlaps.Load() > 0 || w.sampled && w.tracker.listsSample()
 	}
 	return w.tracker != nil
 }
@@ -190,13 +202,15 @@ func (w *walk) leave(r role) {
 func (w *walk) closeParent() {
 	open := &w.open
 	w.drain(open.queued)
+	w.refund(open.extents, open.bytes)
 	bytes, holds := w.bytes-open.bytes, w.holds[open.holds:]
-	if bytes >= minParentBytes || len(w.questions) > open.questions {
+	// A small object that leads to parents cannot be left out as negligible, so it becomes one too.
+	if bytes >= minParentBytes || len(w.questions) > open.questions || open.returned && len(holds) > 0 {
 		parent := newParent(roundUp(bytes), holds, graph{members: slices.Clone(w.members), plan: open.plan, origin: w.origin, shared: open.returned})
 		clear(holds)
 		w.bytes, w.objects, w.holds = open.bytes, open.objects, append(w.holds[:open.holds], parent)
 		w.parents[w.owner-1] = parent
-	} else if open.returned && len(holds) == 0 {
+	} else if open.returned {
 		w.tracker.returnedSmall(w.members[0].at)
 	}
 	w.owner, w.members = theEntry, emptied(w.members)

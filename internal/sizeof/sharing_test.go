@@ -312,3 +312,47 @@ func TestRandomSharingNeverUndercountsOrLeaks(t *testing.T) {
 	assert.Zero(t, s.charged)
 	assert.Empty(t, s.meter.index)
 }
+
+func TestWindowsOnOneArrayShareIt(t *testing.T) {
+	type results struct{ Rows []tableRow }
+	for name, wrap := range map[string]func([]tableRow) any{
+		"in a field": func(rows []tableRow) any { return &results{rows} },
+		"in a box":   func(rows []tableRow) any { return rows },
+	} {
+		s, rows := newStore(t), make([]tableRow, 10_000)
+		for i := range 100 {
+			s.set(i, wrap(rows[10*i:10*i+10]))
+		}
+		assert.Less(t, s.charged, 3*heapOf(t, rows), name)
+		assert.Greater(t, s.charged, heapOf(t, rows), name)
+	}
+
+	m, rows := meterOf[[]tableRow](), make([]tableRow, 10_000)
+	measure(t, m, 1, rows[:10])
+	assert.Zero(t, measure(t, m, 2, rows[10:20]).Bytes, "at the top")
+}
+
+func TestLongerViewsOfAnArrayAddOnlyTheirPart(t *testing.T) {
+	type chunk struct{ Data []byte }
+	s, buffer := newStore(t), make([]byte, 1<<20)
+	for i := range 100 {
+		s.set(i, &chunk{buffer[(99-i)<<12:][:1<<12]})
+	}
+	assert.InDelta(t, 1<<20, s.charged-s.sizes[0].Bytes, 1<<16, "the first entry pays in full")
+	for i := range 100 {
+		s.remove(i)
+	}
+	assert.Zero(t, s.charged)
+}
+
+func TestASmallHandleToParentsIsSharedToo(t *testing.T) {
+	type user struct{ Client *row }
+	s, first, second := newStore(t), newPage(), newPage()
+	s.set(-1, &row{first, second})
+	s.set(-2, &row{first, second}) // the pages are parents before the handle is met
+	handle := &row{first, second}
+	s.set(0, &user{handle})
+	size := s.set(1, &user{handle})
+	assert.Equal(t, allocOf[user](), size.Bytes)
+	assert.NotNil(t, size.Shares.graph)
+}

@@ -24,10 +24,18 @@ const (
 )
 
 type shortcut struct {
-	kind   shortcutKind
-	target *plan     // the slice's element, or the struct
-	texts  []uintptr // the offsets of the struct's strings
-	leaves []leaf    // its strings again, and then its other references
+	kind    shortcutKind
+	target  *plan     // the slice's element, or the struct
+	texts   []uintptr // the offsets of the struct's strings
+	leaves  []leaf    // its strings again, and then its other references apart from singles
+	singles []single
+}
+
+// A single is a pointer to a flat object that needs no mark: the object is too small to be shared,
+// and no other field has its type.
+type single struct {
+	offset uintptr
+	bytes  int64
 }
 
 type leafKind uint8
@@ -72,6 +80,8 @@ func newShortcut(p *plan) (c shortcut) {
 			return shortcut{}
 		case s.kind == stepString:
 			c.texts, c.leaves = append(c.texts, s.offset), append(c.leaves, leaf{site: s.site, offset: s.offset, size: 1})
+		case isSingle(s, c.target):
+			c.singles = append(c.singles, single{s.offset, s.target.alloc})
 		default:
 			others = append(others, newLeaf(s))
 		}
@@ -80,6 +90,11 @@ func newShortcut(p *plan) (c shortcut) {
 	slices.SortStableFunc(others, func(a, b leaf) int { return cmp.Compare(b.kind, a.kind) })
 	c.leaves = append(c.leaves, others...)
 	return c
+}
+
+func isSingle(s step, in *plan) bool {
+	hasSameTarget := func(other step) bool { return other.target == s.target && other.offset != s.offset }
+	return newLeaf(s).kind == leafPointer && s.target.size < minTracked && !slices.ContainsFunc(in.steps, hasSameTarget)
 }
 
 func newLeaf(s step) leaf {
@@ -136,10 +151,41 @@ func (c *shortcut) measureStruct(m *Meter, a address, hash uint64) (bytes int64,
 			bytes += smallBytes(stringData(text), uintptr(len(text)))
 		}
 	}
-	if first == len(c.leaves) {
-		return roundUp(bytes), first + 1
+	objects = first + 1
+	for _, s := range c.singles {
+		if target := a.plus(s.offset).pointer(); target.inKnownChunk() {
+			bytes, objects = bytes+s.bytes, objects+1
+		} else if !target.isNil() && !target.isConstant() {
+			return gaveUp, 0
+		}
 	}
-	return measureLeaves(m, c.leaves[first:], a, hash, bytes, first+1)
+	switch len(c.leaves) - first {
+	case 0:
+		return roundUp(bytes), objects
+	case 1:
+		if l := &c.leaves[first]; l.kind == leafSlice {
+			return l.measureOnlySlice(m, a, hash, bytes, objects)
+		}
+	}
+	return measureLeaves(m, c.leaves[first:], a, hash, bytes, objects)
+}
+
+// measureOnlySlice is measureLeaves for one slice, which needs no mark. It saves such a record a sixth of its instructions.
+func (l *leaf) measureOnlySlice(m *Meter, a address, hash uint64, bytes int64, objects int) (int64, int) {
+	slice := as[sliceHeader](a.plus(l.offset))
+	start, size := slice.data, slice.cap*l.size
+	if size == 0 || start.isConstant() {
+		return roundUp(bytes), objects
+	}
+	bytes += packed(size, l.hasPointers)
+	if size >= minTracked {
+		t := m.tracker.Load()
+		if t == nil || t.wantsWalks() || t.watches(start.plus(size-1)) || t.score(l.site) > 0 {
+			return gaveUp, 0
+		}
+		t.schedule(bytes, uint64(start.number()+size)^hash)
+	}
+	return roundUp(bytes), objects + 1
 }
 
 // measureLeaves adds all but the short strings.
@@ -192,7 +238,7 @@ func measureLeaves(m *Meter, leaves []leaf, a address, hash uint64, bytes int64,
 		}
 		if size >= minTracked || l.kind == leafStrings {
 			t := m.tracker.Load()
-			if shareable = end; t == nil || t.due.Load() > 0 || t.watches(id) || t.score(l.site) > 0 {
+			if shareable = end; t == nil || t.wantsWalks() || t.watches(id) || t.score(l.site) > 0 {
 				return gaveUp, 0
 			}
 		}

@@ -2,7 +2,7 @@
 //
 // A type is compiled once into a plan (plan.go): the offsets at which its values refer to other
 // memory. A walk (walk.go) follows the plans and charges each object what the allocator hands out
-// for it (alloc.go, maps.go). The simplest values need no walk (shortcut.go).
+// for it (alloc.go, maps.go), unless it lies inside another (overlap.go). The simplest values need no walk (shortcut.go).
 //
 // A walk stays out of services (rules.go) and of memory outside the Go heap (heap.go). It takes the
 // locks that it meets (locks.go), and estimates what it may not read (estimate.go). What several
@@ -74,12 +74,12 @@ func (m *Meter) Estimates() uint64 { return m.estimates.Load() }
 
 // CopyKey gives the key its own copy of each string in it, since one that was cut from a larger
 // string keeps all of that alive. The key must be in an entry that is not yet published.
-func (m *Meter) CopyKey(key unsafe.Pointer) { m.key.copyStrings(address{key}) }
+func (m *Meter) CopyKey(key unsafe.Pointer) { m.planner.copyStrings(m.key, address{key}, true) }
 
 // CopyValue is CopyKey for a value that is a string. It leaves other values alone.
 func (m *Meter) CopyValue(value unsafe.Pointer) {
 	if m.copiesValues {
-		m.value.copyStrings(address{value})
+		m.planner.copyStrings(m.value, address{value}, false)
 	}
 }
 
@@ -92,12 +92,16 @@ func (m *Meter) Measure(key, value unsafe.Pointer, hash uint64) (Size, error) {
 	var size Size
 	switch c := &m.valueShortcut; {
 	case value == nil:
-	case c.kind == pointerToStruct: // the commonest kinds are spared a call
-		size.Bytes, size.Objects = c.measureStruct(m, *as[address](address{value}), hash)
-	case c.kind == loneString:
+	case c.kind == loneString: // the commonest kinds are spared a call
 		size.Bytes = loneText(address{value})
 	case c.kind == loneSlice:
 		size.Bytes = c.loneArray(address{value})
+	case c.kind == pointerToStruct:
+		if a := *as[address](address{value}); c.target.flat() && a.inKnownChunk() {
+			size.Bytes, size.Objects = roundUp(c.target.alloc), 1
+		} else {
+			size.Bytes, size.Objects = c.measureStruct(m, a, hash)
+		}
 	default:
 		size.Bytes, size.Objects = c.measure(m, address{value}, hash)
 	}
@@ -140,7 +144,9 @@ func Of(v any) (int64, error) {
 		word := data
 		data = addressOf(&word)
 	}
-	size, err := newWalk(defaultPlanner).measure(run{plan: p, start: data})
+	w := newWalk(defaultPlanner)
+	w.listing = true
+	size, err := w.measure(run{plan: p, start: data})
 	return size.Bytes, err
 }
 
@@ -153,22 +159,40 @@ func (m *Meter) countEstimate(plans []*plan) {
 	}
 }
 
-// copyStrings replaces the strings that lie in the value at a, or that an interface there holds.
-func (p *plan) copyStrings(a address) {
+// copyStrings replaces the strings that lie in the key or value at a, or in what an interface there
+// holds. In a value, that must be a string itself.
+func (c *planner) copyStrings(p *plan, a address, isKey bool) {
 	for i := range p.steps {
 		switch s, field := &p.steps[i], a.plus(p.steps[i].offset); s.kind {
 		case stepString:
 			if text := as[string](field); !stringData(*text).isConstant() {
 				*text = strings.Clone(*text)
 			}
-		case stepAny:
-			if text, ok := (*as[any](field)).(string); ok && !stringData(text).isConstant() {
-				*as[any](field) = strings.Clone(text)
-			}
+		case stepAny, stepInterface:
+			c.copyHeldStrings(field, s.kind, isKey)
 		case stepArray:
 			for j := range s.count {
-				s.target.copyStrings(field.plus(j * s.target.size))
+				c.copyStrings(s.target, field.plus(j*s.target.size), isKey)
 			}
 		}
+	}
+}
+
+// copyHeldStrings gives the interface at a a new box, since others may refer to the old one.
+func (c *planner) copyHeldStrings(a address, kind stepKind, isKey bool) {
+	v := a.dynamic(kind)
+	if v == nil || headerOf(v).data.isConstant() {
+		return
+	}
+	switch p := c.planOf(v); {
+	case p.isText():
+		if text := *as[string](headerOf(v).data); !stringData(text).isConstant() {
+			box := strings.Clone(text)
+			a.setBox(addressOf(&box))
+		}
+	case isKey && p.boxed && !p.flat():
+		box := copyOf(reflect.ValueOf(v))
+		c.copyStrings(p, box, isKey)
+		a.setBox(box)
 	}
 }

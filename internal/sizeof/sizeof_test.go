@@ -303,3 +303,27 @@ func TestWalksDoNotAllocate(t *testing.T) {
 		}), "%T", v)
 	}
 }
+
+type label string
+
+func (l label) String() string { return string(l) }
+
+func TestStringsInInterfacesAreCopied(t *testing.T) {
+	type pair struct {
+		N    int
+		Name fmt.Stringer
+	}
+	cut := label(text(1000)[:10])
+	dataOf := func(l fmt.Stringer) *byte { return unsafe.StringData(l.String()) }
+	m := NewMeter(reflect.TypeFor[any](), reflect.TypeFor[fmt.Stringer](), nil, nil)
+
+	var original any = pair{1, cut}
+	key, value := original, fmt.Stringer(cut)
+	m.CopyKey(unsafe.Pointer(&key))
+	m.CopyValue(unsafe.Pointer(&value))
+	assert.Equal(t, original, key)
+	assert.Equal(t, cut, value)
+	assert.NotSame(t, dataOf(cut), dataOf(key.(pair).Name))
+	assert.NotSame(t, dataOf(cut), dataOf(value))
+	assert.Same(t, dataOf(cut), dataOf(original.(pair).Name), "the caller's key is left alone")
+}

@@ -61,9 +61,11 @@ func (o origin) related(other origin) bool {
 }
 
 type tracker struct {
-	due     atomic.Int32                            // walks to sample
-	scores  atomic.Pointer[[siteSlots]atomic.Int32] // made for the first hit
-	watched [sampleSlots]atomic.Uintptr             // the addresses of the samples
+	due          atomic.Int32 // walks to sample
+	sampledWalks atomic.Uint32
+	overlaps     atomic.Int32                            // walks that are to look for overlaps; see overlap.go
+	scores       atomic.Pointer[[siteSlots]atomic.Int32] // made for the first hit
+	watched      [sampleSlots]atomic.Uintptr             // the addresses of the samples
 
 	mu      sync.Mutex // guards samples, and writes to watched
 	samples [sampleSlots]sample
@@ -92,6 +94,9 @@ func (t *tracker) schedule(bytes int64, random uint64) {
 		t.due.Store(sampledRun)
 	}
 }
+
+// wantsWalks reports whether the next value must be walked, whatever its objects are.
+func (t *tracker) wantsWalks() bool { return t.due.Load() > 0 || t.overlaps.Load() > 0 }
 
 // concerns reports whether the object at a, reached at s, may be shared.
 func (t *tracker) concerns(s site, a address) bool { return t.watches(a) || t.score(s) > 0 }

@@ -36,6 +36,10 @@ type walk struct {
 	held      []heldLock
 	questions []question
 	estimated []*plan
+
+	listing, refunded bool // see overlap.go
+	extents           []extent
+
 	sharing
 }
 
@@ -59,6 +63,9 @@ func newWalk(c *planner) *walk {
 func (w *walk) measure(tops ...run) (Size, error) {
 	if err := w.read(tops); err != nil {
 		return Size{}, err
+	}
+	if w.listing {
+		w.endListing()
 	}
 	size := Size{Bytes: roundUp(w.bytes), Objects: w.objects, Shares: w.entryShares()}
 	if err := w.ask(&size); err != nil {
@@ -205,7 +212,7 @@ func (w *walk) immutable(site site, start address, size uintptr, depth int) {
 }
 
 func (w *walk) small(start address, size uintptr) {
-	w.bytes += smallBytes(start, size)
+	w.charge(start, size, smallBytes(start, size))
 	w.objects += int(min(size, 1))
 }
 
@@ -226,10 +233,13 @@ func (w *walk) array(site site, start address, size uintptr, hasPointers bool, d
 	}
 	role := owned
 	if mark.owner = w.owner; size >= minTracked && site != noSite {
-		role = w.enter(mark, site, object{start.plus(size - 1), size}, anyArray, depth)
+		view := object{start.plus(size - 1), size}
+		if role = w.enter(mark, site, view, anyArray, depth); role != counted && depth > 0 && w.tracker != nil && w.tracker.score(site) > 0 {
+			known = max(known, w.holdShorterView(site, view))
+		}
 	}
 	if role != counted {
-		w.bytes += packed(size, hasPointers) - packed(known, hasPointers)
+		w.charge(start, size-known, packed(size, hasPointers)-packed(known, hasPointers))
 		w.leave(role)
 	}
 }
@@ -250,7 +260,12 @@ func (w *walk) slice(site site, p *plan, s *sliceHeader, depth int) {
 		return
 	}
 	if role := w.enter(mark, site, object{data, length * elem.size}, p, depth); role != counted {
-		w.array(noSite, data, size, true, depth)
+		// Appending leaves no more than half of an array spare. More suggests a window on an array that others share.
+		arraySite := noSite
+		if s.cap > 2*length {
+			arraySite = site.holding(anyArray)
+		}
+		w.array(arraySite, data, size, true, max(depth, 1))
 		w.descend(run{elem, data.plus(done * elem.size), length - done, false}, depth)
 		w.leave(role)
 	}
@@ -280,14 +295,14 @@ func (w *walk) object(site site, p *plan, a address, depth int, copied bool) {
 	}
 	if w.objects++; p.flat() && p.size < minTracked {
 		mark.owner = w.owner
-		w.bytes += p.alloc
+		w.charge(a, p.size, p.alloc)
 		return
 	}
 	role := w.enter(mark, site, object{a, p.size}, p, depth)
 	if role == counted {
 		return
 	}
-	switch w.bytes += p.alloc; {
+	switch w.charge(a, p.size, p.alloc); {
 	case activity == signalling:
 		w.estimate(p, a)
 	case depth < maxDepth:
