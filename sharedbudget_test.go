@@ -264,7 +264,8 @@ func TestRestoreTakesABudgetsIdleRoom(t *testing.T) {
 	require.NoError(t, first.Restore(bytes.NewReader(snapshot.Bytes())))
 	require.NoError(t, second.Restore(&snapshot))
 	assert.Equal(t, 800, first.Len())
-	assert.InDelta(t, sharedSize*19/20, budget.Used(), sharedSize/20, "the second takes what is left")
+	assert.Greater(t, budget.Used(), int64(sharedSize*9/10), "the second takes what is left")
+	assert.LessOrEqual(t, budget.Used(), int64(sharedSize))
 }
 
 func TestBudgetErrorsNameTheirCause(t *testing.T) {
