@@ -1,6 +1,7 @@
 package realvalues
 
 import (
+	"slices"
 	"strings"
 	"sync"
 	"testing"
@@ -42,7 +43,8 @@ func TestApplicationShapes(t *testing.T) {
 			}}
 		},
 		"pages of one table": func(*testing.T) kind {
-			all := newProducts(0, 2000)
+			// The names are literals, since each entry would pay for a short string that others share.
+			all := slices.Repeat([]product{{Name: "product"}}, 2000)
 			return kind{value: func(i int) any {
 				first := i * 37 % 1000
 				return newRecord(i, all[first:first+2])
