@@ -62,8 +62,10 @@ func (c *core) initSharing(value reflect.Type) error {
 }
 
 func (c *core) joinPool(pool *share.Pool, cfg *config) error {
-	m, err := pool.Join(&member{weak.Make(c), c.budget, c.forecast}, cfg.terms())
+	view := &member{cache: weak.Make(c), account: c.budget, forecast: c.forecast}
+	m, err := pool.Join(view, cfg.terms())
 	if err == nil {
+		view.place.Store(m)
 		c.sharing.cleanup = runtime.AddCleanup(c, (*share.Member).Leave, m)
 		c.sharing.member.Store(m)
 	}
@@ -210,7 +212,17 @@ func (c *core) evictExcess(bytes int64, postponed *[]notice) (found bool) {
 	if c.budget.Exceeded() {
 		c.ticker.Wake()
 	}
-	return found
+	return found || c.awaitVictims(o.cfg)
+}
+
+// awaitVictims is for a cache that has found no victim. If writes under way hold bytes that it will be able to evict,
+// it lets them run and reports true. Otherwise the pool would count those bytes as kept, and take them from the others.
+func (c *core) awaitVictims(cfg *config) bool {
+	if cfg.policy.class() != table.All || c.budget.Bytes() <= c.overheadBytes() {
+		return false
+	}
+	runtime.Gosched()
+	return true
 }
 
 // evictAndHold is [share.Cache.EvictAndHold].
@@ -223,7 +235,7 @@ func (c *core) evictAndHold(bytes int64) (held int64, found bool) {
 		// No listener may run while the writer holds credit. The queue passes its bound by no more than the cache's excess.
 		c.enqueue(c.jobFor(o.takeNotices(nil)), true)
 	}
-	return o.credit.Bytes, found
+	return o.credit.Bytes, found || c.awaitVictims(o.cfg)
 }
 
 // stalled reports whether the cache's budget is above a lowered size, and no member can evict toward it.
@@ -239,9 +251,12 @@ func (c *core) endReclaiming(cfg *config) {
 		return
 	}
 	c.budget.ReleaseAside()
-	if c.budget.FreeBytes() < 0 {
+	switch over := c.budget.FreeBytes() < 0; {
+	case over && c.awaitVictims(cfg):
+		c.ticker.Wake()
+	case over:
 		m.RanOut()
-	} else if cfg.policy.volatile() && m.Stuck() && c.hasTimedEntries() {
+	case cfg.policy.volatile() && m.Stuck() && c.hasTimedEntries():
 		m.HasVictims()
 	}
 	if !c.budget.Frozen() {
@@ -325,6 +340,17 @@ type member struct {
 	cache    weak.Pointer[core]
 	account  *budget.Account
 	forecast *forecast.Forecast // nil in a pool of the cache's own
+	place    atomic.Pointer[share.Member]
+}
+
+// cacheOrLeave returns the cache, or nil if it was dropped. Then it leaves the pool at once, since the cleanup that
+// would do so can be late. The pool's lock is not held.
+func (m *member) cacheOrLeave() *core {
+	c := m.cache.Value()
+	if c == nil {
+		m.place.Load().Leave()
+	}
+	return c
 }
 
 func (m *member) Used() (bytes, entries int64)       { return m.account.Bytes(), m.account.Entries() }
@@ -336,22 +362,22 @@ func (m *member) Misses() (forecast.Misses, float64) { return m.forecast.Misses(
 func (m *member) MissCost() float64                  { return m.forecast.MissCost().Seconds() }
 
 func (m *member) Evict(bytes int64) bool {
-	c := m.cache.Value()
-	return c != nil && c.evictExcess(bytes, nil)
+	c := m.cacheOrLeave()
+	return c == nil || c.evictExcess(bytes, nil)
 }
 
 func (m *member) EvictAndHold(bytes int64) (int64, bool) {
-	if c := m.cache.Value(); c != nil {
+	if c := m.cacheOrLeave(); c != nil {
 		return c.evictAndHold(bytes)
 	}
-	return 0, false
+	return 0, true
 }
 
 func (m *member) Pinned(goal int64) (int64, bool) {
-	if c := m.cache.Value(); c != nil {
+	if c := m.cacheOrLeave(); c != nil {
 		return c.pinnedBytes(goal)
 	}
-	return m.account.Bytes(), false
+	return 0, false
 }
 
 func (m *member) EvictLater(byAddress bool) {

@@ -61,3 +61,62 @@ func TestAClosedCacheDoesNotHoldItsMembership(t *testing.T) {
 	assert.Nil(t, membership.Value())
 	runtime.KeepAlive(c)
 }
+
+func openMember(t *testing.T, b *Budget) *Cache[int, int] {
+	c, err := New[int, int](WithBudget(b))
+	require.NoError(t, err)
+	t.Cleanup(func() { c.Close() })
+	return c
+}
+
+// beginWrite reserves bytes in c as a write does before it publishes, and returns a function that gives them back.
+func beginWrite(t *testing.T, c *core, bytes int64) (end func()) {
+	w := &write{op: c.begin()}
+	require.True(t, c.askForRoom(c.sharing.member.Load(), w, bytes))
+	require.Equal(t, bytes, w.op.credit.Bytes)
+	return func() { c.finish(&w.op) }
+}
+
+func TestAWriteWaitsForRoomThatAnotherMembersWriteHasReserved(t *testing.T) {
+	for _, size := range []int64{1 << 20, 600 << 10} {
+		b, err := NewBudget(1 << 20)
+		require.NoError(t, err)
+		busy, c := openMember(t, b), openMember(t, b)
+		end := beginWrite(t, &busy.core, 700<<10)
+		require.NoError(t, b.Resize(size))
+		time.AfterFunc(10*time.Millisecond, end)
+		assert.NoError(t, c.Set(1, 1, Size(500<<10)), size)
+	}
+}
+
+func TestOthersDoNotEvictForAWriteThatIsUnderWayWhenABudgetIsLowered(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		b, err := NewBudget(1 << 20)
+		require.NoError(t, err)
+		busy, other := openMember(t, b), openMember(t, b)
+		for key := range 200 {
+			require.NoError(t, other.Set(key, 0, Size(1000)))
+		}
+		end := beginWrite(t, &busy.core, 700<<10)
+		require.NoError(t, b.Resize(1<<19))
+		time.Sleep(time.Second)
+		assert.Greater(t, other.Len(), 100)
+		end()
+		time.Sleep(time.Second)
+		assert.False(t, other.core.budget.Frozen())
+	})
+}
+
+func TestADroppedMembersRoomIsFreeBeforeItsCleanupRuns(t *testing.T) {
+	for _, policy := range []Policy{Adaptive, VolatileLRU} {
+		b, err := NewBudget(1 << 20)
+		require.NoError(t, err)
+		dropped, err := New[int, int](WithBudget(b), WithPolicy(policy))
+		require.NoError(t, err)
+		require.NoError(t, dropped.Set(1, 1, Size(900<<10)))
+		dropped.core.sharing.cleanup.Stop() // as if it waited behind the program's own
+		ref := weak.Make(&dropped.core)
+		require.Eventually(t, func() bool { runtime.GC(); return ref.Value() == nil }, time.Minute, time.Millisecond)
+		assert.NoError(t, openMember(t, b).Set(1, 1, Size(500<<10)), policy)
+	}
+}

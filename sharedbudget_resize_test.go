@@ -147,3 +147,17 @@ func TestResizingABudgetUnderWritersRefusesNoWrite(t *testing.T) {
 		}
 	}
 }
+
+func TestOthersEvictForAMemberThatIsPinnedAboveItsCap(t *testing.T) {
+	bubbleEach(t, map[string]ember.Policy{"none": ember.NoEviction, "volatile": ember.VolatileLRU}, func(t *testing.T, policy ember.Policy) {
+		budget := openBudget(t)
+		keeper, other := sizedInts(t, ember.WithBudget(budget), ember.WithPolicy(policy)), sizedInts(t, ember.WithBudget(budget))
+		setSized(t, keeper, 0, 300)
+		setSized(t, other, 0, 600)
+		require.NoError(t, keeper.Configure(ember.WithMaxMemory(sharedSize/16)))
+		require.NoError(t, budget.Resize(sharedSize/2))
+		elapse(time.Second)
+		assert.InDelta(t, sharedSize/2-2*sizedEntry, budget.Used(), 2*sizedEntry)
+		setSized(t, sizedInts(t, ember.WithBudget(budget)), 0, 10)
+	})
+}

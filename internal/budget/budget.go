@@ -196,11 +196,21 @@ func (a *Account) takeUnder(bytes, ceiling int64) bool {
 	return true
 }
 
+// takeUnlessFrozen is takeUnder, but gives the bytes back if the account was frozen meanwhile.
+func (a *Account) takeUnlessFrozen(bytes, ceiling int64) bool {
+	taken := a.takeUnder(bytes, ceiling)
+	if taken && a.frozen.Load() {
+		a.bytes.Add(-bytes)
+		return false
+	}
+	return taken
+}
+
 // ReserveOverhead reserves bytes for a table or for history, if the usage then stays within ceiling.
 // If they do not fit and the need is pressing, they are Wanted.
 func (a *Account) ReserveOverhead(bytes, ceiling int64, pressing bool) bool {
 	wanted, frozen := a.wanted.Load(), a.frozen.Load()
-	if frozen && a.takeAside(bytes) || !frozen && a.takeUnder(bytes, ceiling) {
+	if frozen && a.takeAside(bytes) || !frozen && a.takeUnlessFrozen(bytes, ceiling) {
 		if wanted != 0 {
 			a.wanted.Store(0) // whoever still wants room will ask again
 		}

@@ -1,6 +1,7 @@
 package budget
 
 import (
+	"runtime"
 	"sync"
 	"testing"
 
@@ -79,4 +80,26 @@ func TestAFrozenAccountPaysForATableByEvicting(t *testing.T) {
 	a.ReleaseEvicted(Room{Bytes: 5})
 	a.SetFrozen(false)
 	assert.EqualValues(t, 60, a.Bytes(), "a thaw gives back what was set aside")
+}
+
+func TestATableThatRacesWithAFreezeDoesNotRaiseTheUsage(t *testing.T) {
+	for range 300 {
+		var a Account
+		a.SetLimit(Room{Unlimited, Unlimited - 1})
+		var tables sync.WaitGroup
+		tables.Go(func() {
+			for a.ReserveOverhead(1, a.Ceiling(), false) {
+				continue
+			}
+		})
+		for a.Bytes() == 0 {
+			runtime.Gosched()
+		}
+		a.SetFrozen(true)
+		frozenAt := a.Bytes()
+		tables.Wait()
+		if !assert.LessOrEqual(t, a.Bytes(), frozenAt) {
+			return
+		}
+	}
 }

@@ -93,13 +93,13 @@ func (m *Member) plan(need int64, urgent bool) (donor *Member, bytes int64, rais
 	if m.left {
 		return nil, 0, false
 	}
-	p.checkDrain()
+	stalled := p.checkDrain()
 	p.addTurnover(m.unheard.Swap(0))
 	m.slack = max(m.slack, need)
 	m.patience.Store(0)
 	wanted, old := m.occupied()+need, m.limit
 	if wanted <= old {
-		return nil, 0, !urgent || !p.stalled() // another write has got room meanwhile, or m is frozen
+		return nil, 0, !urgent || !stalled // another write has got room meanwhile, or m is frozen
 	}
 	if p.takeIdle(m, wanted); m.limit >= wanted {
 		return nil, 0, true
@@ -111,6 +111,9 @@ func (m *Member) plan(need int64, urgent bool) (donor *Member, bytes int64, rais
 	if urgent || m.limit < m.terms.Floor {
 		if donor, bytes = p.findLaggard(m, min(wanted, p.most(m, p.room()))-m.limit); donor != nil {
 			return donor, bytes, false
+		}
+		if p.takeIdle(m, wanted); m.limit >= wanted { // the last laggard has just caught up
+			return nil, 0, true
 		}
 	}
 	if urgent {

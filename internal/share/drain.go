@@ -14,43 +14,37 @@ func (p *Pool) setDraining(draining bool) {
 	}
 }
 
-// checkDrain thaws the members if they fit, and otherwise sees to it that one evicts if any can.
-func (p *Pool) checkDrain() {
+// checkDrain thaws the members if they fit, and otherwise sees to it that one evicts if any can. It reports whether none can.
+func (p *Pool) checkDrain() (stalled bool) {
 	if !p.draining {
-		return
+		return false
 	}
+	laggard, _ := p.findLaggard(nil, 1) // before the sum, or one that catches up in between would look like a stall
 	left := p.Size()
 	for _, m := range p.members {
 		left -= m.used()
 	}
 	if left < 0 {
 		// A limit may have been raised for a write since the last division, or a member may have victims again.
-		if p.stalled() && slices.ContainsFunc(p.members, func(m *Member) bool { return m.used() > m.kept() }) {
+		if laggard == nil && slices.ContainsFunc(p.members, func(m *Member) bool { return m.used() > m.kept() }) {
 			p.shrink()
+			return false
 		}
-		return
+		return laggard == nil
 	}
 	for _, m := range p.members {
 		m.setLimit(m.limit) // brings held up to date
 	}
 	p.fit() // before the thaw, since idle room under the limits could take the sum past the size again
 	p.setDraining(false)
+	return false
 }
 
 // Stalled reports whether the pool drains, and no member is left that could evict toward the size.
 func (m *Member) Stalled() bool {
 	m.pool.mu.Lock()
 	defer m.pool.mu.Unlock()
-	m.pool.checkDrain()
-	return m.pool.stalled()
-}
-
-func (p *Pool) stalled() bool {
-	if !p.draining {
-		return false
-	}
-	laggard, _ := p.findLaggard(nil, 1)
-	return laggard == nil
+	return m.pool.checkDrain()
 }
 
 // RanOut is called by a cache that is above its limit and has no victims left.
@@ -86,12 +80,13 @@ func (m *Member) Collect(need int64) (paid, again bool) {
 		}
 	}()
 	for credit < need {
-		laggard, bytes, draining := m.nextLaggard(need - credit)
+		laggard, bytes, stalled := m.nextLaggard(need - credit)
 		if laggard == nil {
-			return false, !draining || credit > 0
+			return false, !stalled || credit > 0
 		}
 		bytes, found := laggard.cache.EvictAndHold(bytes)
-		if !m.takeOver(laggard, bytes, found) {
+		// A laggard that gives nothing may be waiting for the credit that this write holds.
+		if !m.takeOver(laggard, bytes, found) || bytes == 0 {
 			return false, true
 		}
 		credit += bytes
@@ -99,15 +94,14 @@ func (m *Member) Collect(need int64) (paid, again bool) {
 	return true, false
 }
 
-func (m *Member) nextLaggard(short int64) (laggard *Member, bytes int64, draining bool) {
+func (m *Member) nextLaggard(short int64) (laggard *Member, bytes int64, stalled bool) {
 	p := m.pool
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if p.checkDrain(); !p.draining || m.left {
-		return nil, 0, false
+	if stalled = p.checkDrain(); p.draining && !m.left {
+		laggard, bytes = p.findLaggard(m, short)
 	}
-	laggard, bytes = p.findLaggard(m, short)
-	return laggard, bytes, true
+	return laggard, bytes, stalled
 }
 
 // takeOver releases the bytes that laggard holds, and reports whether m could take them.

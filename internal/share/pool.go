@@ -35,6 +35,7 @@ type Cache interface {
 	// SetLimit returns the most that the cache can use from now on, which is above the limit until it has evicted enough.
 	SetLimit(limit int64) (held int64)
 	// Evict frees about that many bytes, or fewer if the cache is then within its limit. It returns false if it ran out of victims.
+	// It may free nothing and return true, while writes under way hold the bytes.
 	Evict(bytes int64) bool
 	// EvictAndHold is Evict, except that up to that many of the freed bytes still count as used. It calls no listener itself.
 	EvictAndHold(bytes int64) (held int64, found bool)
@@ -242,8 +243,10 @@ func (m *Member) setLimit(limit int64) { m.limit, m.held = limit, m.cache.SetLim
 
 // kept returns what cannot be taken from m.
 func (m *Member) kept() int64 {
-	if m.terms.Victims == NoEntry || m.stuck || m.exempt() {
-		return max(m.terms.Floor, m.used())
+	bytes, entries := m.cache.Used()
+	stuck := m.stuck && (m.terms.Victims != AnyEntry || entries == 0) // any entry that it has stored since is a victim
+	if m.terms.Victims == NoEntry || stuck || m.exempt() {
+		return max(m.terms.Floor, bytes)
 	}
 	return m.terms.Floor
 }
@@ -294,10 +297,11 @@ func (p *Pool) freeIn(m *Member, room int64) int64 {
 	return max(min(max(unpromised, min(unheld, m.terms.Floor)), p.most(m, room))-m.limit, 0)
 }
 
-// promised returns the sum of the limits, with each floor that a limit has yet to reach.
+// promised returns the sum of the limits, or of what members keep where that is more: a floor that a limit has yet
+// to reach, or entries that may not be evicted above a lowered cap.
 func (p *Pool) promised() (sum int64) {
 	for _, m := range p.members {
-		sum += max(m.limit, m.terms.Floor)
+		sum += max(m.limit, m.kept())
 	}
 	return sum
 }
