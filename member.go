@@ -215,10 +215,15 @@ func (c *core) evictExcess(bytes int64, postponed *[]notice) (found bool) {
 	return found || c.awaitVictims(o.cfg)
 }
 
-// awaitVictims is for a cache that has found no victim. If writes under way hold bytes that it will be able to evict,
-// it lets them run and reports true. Otherwise the pool would count those bytes as kept, and take them from the others.
+// awaitVictims is for a cache that has found no victim. If writes under way hold bytes that may become victims,
+// it lets them run and reports true. The pool would otherwise count those bytes as kept, and take as many from the others.
 func (c *core) awaitVictims(cfg *config) bool {
-	if cfg.policy.class() != table.All || c.budget.Bytes() <= c.overheadBytes() {
+	if cfg.budget == nil || cfg.policy == NoEviction {
+		return false
+	}
+	used, kept, victims := c.budget.Bytes(), c.overheadBytes(), 0
+	c.dict.eachShard(func(s *shard) { kept, victims = kept+s.bytes, victims+cfg.policy.evictable(s) })
+	if used <= kept && victims == 0 {
 		return false
 	}
 	runtime.Gosched()

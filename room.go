@@ -151,6 +151,9 @@ func (c *core) confirmFull(w *write, e *entry.Entry, need budget.Room) error {
 		runtime.Gosched()
 		return nil
 	}
+	if w.op.cfg.budget != nil && c.config.Load().closed {
+		return nil // it has left its pool, so it gets no room; the next attempt returns ErrClosed
+	}
 	return fmt.Errorf("%w (policy %v, %d entries, %d bytes)", ErrOutOfMemory, policy, stored.Entries, stored.Bytes)
 }
 

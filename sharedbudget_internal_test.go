@@ -62,8 +62,8 @@ func TestAClosedCacheDoesNotHoldItsMembership(t *testing.T) {
 	runtime.KeepAlive(c)
 }
 
-func openMember(t *testing.T, b *Budget) *Cache[int, int] {
-	c, err := New[int, int](WithBudget(b))
+func openMember(t *testing.T, b *Budget, opts ...Option) *Cache[int, int] {
+	c, err := New[int, int](append(opts, WithBudget(b))...)
 	require.NoError(t, err)
 	t.Cleanup(func() { c.Close() })
 	return c
@@ -78,15 +78,27 @@ func beginWrite(t *testing.T, c *core, bytes int64) (end func()) {
 }
 
 func TestAWriteWaitsForRoomThatAnotherMembersWriteHasReserved(t *testing.T) {
-	for _, size := range []int64{1 << 20, 600 << 10} {
-		b, err := NewBudget(1 << 20)
-		require.NoError(t, err)
-		busy, c := openMember(t, b), openMember(t, b)
-		end := beginWrite(t, &busy.core, 700<<10)
-		require.NoError(t, b.Resize(size))
-		time.AfterFunc(10*time.Millisecond, end)
-		assert.NoError(t, c.Set(1, 1, Size(500<<10)), size)
+	for _, policy := range []Policy{Adaptive, VolatileLRU} {
+		for _, size := range []int64{1 << 20, 600 << 10} {
+			b, err := NewBudget(1 << 20)
+			require.NoError(t, err)
+			busy, c := openMember(t, b, WithPolicy(policy)), openMember(t, b)
+			end := beginWrite(t, &busy.core, 700<<10)
+			require.NoError(t, b.Resize(size))
+			time.AfterFunc(10*time.Millisecond, end)
+			assert.NoError(t, c.Set(1, 1, Size(500<<10)), "%v in %d", policy, size)
+		}
 	}
+}
+
+func TestAWriteThatLosesItsRoomToCloseIsNotOutOfMemory(t *testing.T) {
+	b, err := NewBudget(1 << 20)
+	require.NoError(t, err)
+	var c *Cache[int, int]
+	c = openMember(t, b, WithSizer(func(int, int) int64 { c.Close(); return 900 << 10 }))
+	full := openMember(t, b)
+	require.NoError(t, full.Set(1, 1, Size(900<<10)))
+	assert.ErrorIs(t, c.Set(1, 1), ErrClosed)
 }
 
 func TestOthersDoNotEvictForAWriteThatIsUnderWayWhenABudgetIsLowered(t *testing.T) {
