@@ -3,7 +3,8 @@ package main
 // The soak of a Budget. Workers write to its members, replace them and change their terms, while it is resized.
 //
 // Adding up the members' Stats takes time, during which room moves. So the workers are stopped for each check, in
-// the midst of whatever the background is doing. The sum may be above a lowered size, but never above what it was then.
+// the midst of whatever the background is doing. Between two checks, Budget.Used is watched while they run.
+// A sum that is above a lowered size may only fall. The exception in docs/budget.md does not arise, since what may not be evicted always fits.
 
 import (
 	"context"
@@ -62,7 +63,7 @@ func soakBudget(set settings) error {
 	}
 	checks := 0
 	for start := time.Now(); time.Since(start) < set.duration/4 && s.failure() == nil; checks++ {
-		time.Sleep(time.Millisecond)
+		s.watchSum(time.Millisecond)
 		s.checkSum(random)
 	}
 	stop.Store(true)
@@ -98,7 +99,7 @@ func (s *budgetSoak) replace(i int, random *rand.Rand) {
 	s.joins.Add(1)
 	m := &sharer{sizedCache: c, keeps: policy == ember.VolatileLRU || policy == ember.NoEviction}
 	for key := 1; m.keeps && key <= keptKeys; key++ {
-		m.keeps = c.Set(-key, 100) == nil
+		s.check(c.Set(-key, 100))
 	}
 	if old := s.members[i].Swap(m); old != nil {
 		s.checkKept(old)
@@ -141,7 +142,8 @@ func (s *budgetSoak) step(random *rand.Rand) {
 			err = m.Set(key, size, ember.TTL(time.Second))
 		}
 	}
-	if !errors.Is(err, ember.ErrClosed) && !errors.Is(err, ember.ErrTooLarge) && !errors.Is(err, ember.ErrOutOfMemory) {
+	full := m.keeps && errors.Is(err, ember.ErrOutOfMemory)
+	if !errors.Is(err, ember.ErrClosed) && !errors.Is(err, ember.ErrTooLarge) && !full {
 		s.check(err)
 	}
 }
@@ -153,6 +155,20 @@ func (s *budgetSoak) sum() (bytes int64) {
 	return bytes
 }
 
+// watchSum checks for that long that the sum stays within the size, or falls toward it.
+func (s *budgetSoak) watchSum(period time.Duration) {
+	size, last := s.budget.Size(), s.ceiling
+	for start := time.Now(); time.Since(start) < period; {
+		used := s.budget.Used()
+		if used > max(last, size) {
+			s.fail("the sum rose from %d to %d bytes, in a budget of %d", last, used, size)
+		}
+		if last = used; used <= size {
+			time.Sleep(period / 4) // a lowered size is reached quickly, so only then is it watched without a pause
+		}
+	}
+}
+
 // checkSum stops the workers, checks the sum, and sometimes resizes the budget.
 func (s *budgetSoak) checkSum(random *rand.Rand) {
 	s.running.Lock()
@@ -161,6 +177,7 @@ func (s *budgetSoak) checkSum(random *rand.Rand) {
 	if sum > s.ceiling {
 		s.fail("the members use %d bytes, above the ceiling of %d in a budget of %d", sum, s.ceiling, s.budget.Size())
 	}
+	s.ceiling = max(s.budget.Size(), sum)
 	if random.IntN(10) != 0 {
 		return
 	}
@@ -168,7 +185,7 @@ func (s *budgetSoak) checkSum(random *rand.Rand) {
 		s.fail("the budget was resized below its floors")
 	}
 	s.check(s.budget.Resize(oneOf[int64](random, 1<<20, 2<<20, 4<<20)))
-	s.ceiling = max(s.budget.Size(), sum, s.sum()) // a table may have grown just before
+	s.ceiling = max(s.budget.Size(), s.sum())
 }
 
 func (s *budgetSoak) floors() (bytes int64) {
