@@ -163,11 +163,11 @@ type request struct {
 	lease  bool
 	force  bool // load even if the key is present
 
-	options   writeOptions
-	enclosing *loading.Call // the load whose loader is the caller, if any
-	onCaller  bool          // its load runs on the caller's goroutine
-	load      *load         // its own
-	left      bool          // its context ended before its own load did
+	options  writeOptions
+	caller   loading.Caller
+	onCaller bool  // its load runs on the caller's goroutine
+	load     *load // its own
+	left     bool  // its context ended before its own load did
 }
 
 // An answer is what a loading call returns.
@@ -202,8 +202,8 @@ func (cfg *config) tooStale(e *entry.Entry, now int64) bool {
 // answerFrom returns what e says, and has it refreshed if it is stale. It fails if e is too stale, or if r wants a lease and e has just left.
 func (c *core) answerFrom(ctx context.Context, e *entry.Entry, r *request, opts []SetOption) (answer, bool) {
 	if now := c.timeFor(e.StaleAt()); now >= e.StaleAt() {
-		if c.config.Load().tooStale(e, now) {
-			if !retryIsDelayed(e, now) {
+		if cfg := c.config.Load(); cfg.tooStale(e, now) {
+			if !cfg.retryIsDelayed(e, now) {
 				return answer{}, false
 			}
 			return c.fallBack(e, errRetryDelayed, r, opts)
@@ -275,7 +275,7 @@ func (c *core) prepareLoad(ctx context.Context, r *request, opts []SetOption) er
 	if reflect.ValueOf(r.loader).IsNil() {
 		return errors.New("ember: the loader is nil")
 	}
-	r.enclosing, r.onCaller = loading.Enclosing(ctx), ctx.Done() == nil && !c.loads.group.Limited()
+	r.caller, r.onCaller = c.loads.group.Caller(ctx), ctx.Done() == nil && !c.loads.group.Limited()
 	return r.options.add(opts, c.clock)
 }
 
@@ -398,8 +398,8 @@ func (c *core) runOwn(ctx context.Context, r *request) *load {
 		return nil
 	}
 	call := l.call
-	r.enclosing.BeginWait(call) // a call that has not started waits for nothing, so this is no cycle
-	defer r.enclosing.EndWait(call)
+	r.caller.BeginWait(call) // a call that has not started waits for nothing, so this is no cycle
+	defer r.caller.EndWait(call)
 	if r.onCaller {
 		call.Start(true)
 		return l
@@ -423,7 +423,7 @@ func (c *core) runOwn(ctx context.Context, r *request) *load {
 
 // await reports whether done was ready before ctx ended.
 func (l *load) await(ctx context.Context, done <-chan struct{}, r *request) bool {
-	l.call.Prioritize(r.enclosing)
+	l.call.Prioritize(r.caller)
 	select {
 	case <-done:
 		return true
@@ -437,11 +437,11 @@ func (f *flight) awaitOther(ctx context.Context, r *request) error {
 	if f.state.Load() != pending {
 		return nil
 	}
-	if !r.enclosing.BeginWait(f.load.call) {
+	if !r.caller.BeginWait(f.load.call) {
 		f.load.call.Leave()
 		return ErrLoadCycle
 	}
-	defer r.enclosing.EndWait(f.load.call)
+	defer r.caller.EndWait(f.load.call)
 	if !f.load.await(ctx, f.done, r) && f.state.Load() == pending {
 		f.load.call.Leave()
 		return ctx.Err()

@@ -258,3 +258,60 @@ func TestLoadTimeCountsEachCallOfALoaderOnce(t *testing.T) {
 		assert.EqualValues(t, 4, c.Stats().Loads)
 	})
 }
+
+// In each case a loader waits with its one turn taken, and its context does not say which loader it is.
+func TestLoaderThatDoesNotPassItsContextGivesUpItsTurn(t *testing.T) {
+	via := func(c *intCache, call loadingCall, key string, pass func(context.Context) context.Context, load intLoader) intLoader {
+		return func(ctx context.Context, _ string) (int, error) {
+			time.Sleep(time.Millisecond) // so that the other callers queue
+			return call(c, pass(ctx), key, load)
+		}
+	}
+	own := func(ctx context.Context) context.Context { return ctx }
+	none := func(context.Context) context.Context { return context.Background() }
+	leaf := yields(7, nil)
+	type entrance struct {
+		cache *intCache
+		load  intLoader
+	}
+	bubblePairs(t, readThroughCalls, map[string]func(a, b *intCache, call loadingCall) []entrance{
+		"for a loader that has given up its own": func(a, _ *intCache, call loadingCall) []entrance {
+			return []entrance{{a, via(a, call, "leaf", own, leaf)}, {a, via(a, call, "0", none, leaf)}}
+		},
+		"with the context of the loader around it": func(a, _ *intCache, call loadingCall) []entrance {
+			return []entrance{{a, func(outer context.Context, _ string) (int, error) {
+				return call(a, outer, "middle", via(a, call, "leaf", func(context.Context) context.Context { return outer }, leaf))
+			}}}
+		},
+		"in two caches that load from each other": func(a, b *intCache, call loadingCall) []entrance {
+			return []entrance{{a, via(b, call, "leaf", none, leaf)}, {b, via(a, call, "leaf", none, leaf)}}
+		},
+	}, func(t *testing.T, call loadingCall, scenario func(a, b *intCache, call loadingCall) []entrance) {
+		entrances := scenario(open[string, int](t, ember.WithMaxLoads(1)), open[string, int](t, ember.WithMaxLoads(1)), call)
+		together(len(entrances), func(i int) {
+			time.Sleep(time.Duration(i))
+			n, err := call(entrances[i].cache, t.Context(), strconv.Itoa(i), entrances[i].load)
+			assert.NoError(t, err)
+			assert.Equal(t, 7, n)
+		})
+	})
+}
+
+func TestNestedLoadRunsInItsLoadersTurn(t *testing.T) {
+	bubblePairs(t, readThroughCalls, map[string]bool{"with its context": true, "without": false}, func(t *testing.T, call loadingCall, passes bool) {
+		c := open[string, int](t, ember.WithMaxLoads(1))
+		lock := make(chan struct{}, 1) // a stranger that got the turn would wait for it, and keep the turn
+		together(4, func(i int) {
+			_, err := call(c, t.Context(), strconv.Itoa(i), func(ctx context.Context, key string) (int, error) {
+				lock <- struct{}{}
+				defer func() { <-lock }()
+				time.Sleep(time.Millisecond)
+				if !passes {
+					ctx = context.Background()
+				}
+				return call(c, ctx, "part of "+key, yields(7, nil))
+			})
+			assert.NoError(t, err)
+		})
+	})
+}

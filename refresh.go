@@ -25,16 +25,20 @@ const (
 // claimRefresh reports whether e is stale and this caller should refresh it.
 func (c *core) claimRefresh(e *entry.Entry, now int64) bool {
 	next := e.NextAttempt()
-	if now < max(e.StaleAt(), next.Due()) || c.loads.refreshing.Load() >= maxRefreshes || c.loads.group.Full() {
+	cfg, due, failures := c.config.Load(), next.Due(), next.Failures()
+	if failures > 0 && cfg.retryDelay == 0 { // the delay has been turned off since
+		due, failures = clock.Past, 0
+	}
+	if now < max(e.StaleAt(), due) || c.loads.refreshing.Load() >= maxRefreshes || c.loads.group.Full() {
 		return false
 	}
 	gap := maxAttemptGap
-	if after := c.config.Load().refreshAfter; after > 0 {
+	if after := cfg.refreshAfter; after > 0 {
 		gap = min(gap, after/attemptShare)
 	}
 	claimed := false
 	c.withStored(e, func(e *entry.Entry) {
-		claimed = e.MoveAttempt(next, entry.NewAttempt(clock.Add(now, gap), next.Failures()))
+		claimed = e.MoveAttempt(next, entry.NewAttempt(clock.Add(now, gap), failures))
 	})
 	return claimed
 }

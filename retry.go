@@ -4,9 +4,9 @@ package ember
 //
 // A key that has a stale value keeps the delay in its entry, at no cost. For a key that has none, the
 // failure is registered in the shard in place of the flight, so that whatever ends a flight ends the
-// delay too. Such failures count against the budget. They use free room and never evict, so an outage
-// costs no value that can still be served. Writes keep a small share of the budget free for them, and
-// take back what they use beyond it.
+// delay too. Such failures count against the budget. They use free room, so an outage costs no value
+// that can still be served. Writes keep a small share of the budget free for them, and take back what
+// they use beyond it. Only where no write has freed that share yet do failures evict for a part of it.
 
 import (
 	"container/list"
@@ -83,17 +83,18 @@ func (fs *failures) oldest() (*flight, int) {
 }
 
 // retryIsDelayed reports whether the last reload of e failed, and the next is not due yet.
-func retryIsDelayed(e *entry.Entry, now int64) bool {
-	return e.Has(entry.HasRefresh) && e.NextAttempt().Failures() > 0 && now < e.NextAttempt().Due()
+func (cfg *config) retryIsDelayed(e *entry.Entry, now int64) bool {
+	return cfg.retryDelay != 0 && e.Has(entry.HasRefresh) && e.NextAttempt().Failures() > 0 && now < e.NextAttempt().Due()
 }
 
 // delayError returns what a caller gets in place of a new load, or nil if no retry delay holds. f is what
 // is registered for the key and cannot be joined, and old is its live entry. Either may be nil.
 func delayError(f *flight, old *entry.Entry, now int64, cfg *config) error {
 	switch {
+	case cfg.retryDelay == 0:
 	case f != nil && f.failure != nil && now < f.failure.retryAt:
 		return f.err
-	case old != nil && retryIsDelayed(old, now):
+	case old != nil && cfg.retryIsDelayed(old, now):
 		return errRetryDelayed
 	case f != nil && f.load != nil && f.load.call.TimedOutWithin(cfg.retryDelay):
 		return errLoadTimeout // callers of a busy key come before the timer that records this
@@ -158,6 +159,7 @@ func (c *core) rememberFailure(f *flight, err error, tags []string) {
 		c.forgetFailure(&o)
 	}
 	fits := c.budget.Reserve(need, &o.credit, c.budget.Wanted())
+	fits = fits || c.claimFailureShare(need, &o)
 	for !fits && need.Bytes <= c.budget.Limit().Bytes/failureShare && c.forgetFailure(&o) {
 		fits = c.budget.Reserve(need, &o.credit, c.budget.Wanted())
 	}
@@ -174,6 +176,29 @@ func (c *core) rememberFailure(f *flight, err error, tags []string) {
 	s.mu.Unlock()
 	c.releaseCredit(&o)
 	c.ticker.Wake()
+}
+
+// claimFailureShare gets o credit for a failure in a cache that is full without having kept their share free: the delay was
+// only just turned on, the limit was lowered, or its budget is all with other caches. In an outage no write comes to mend that.
+// It stops at half the share, so that a cache that has kept about all of it evicts nothing.
+func (c *core) claimFailureShare(need budget.Room, o *operation) bool {
+	c.releaseCredit(o)
+	least := (c.loads.failures.bytes.Load() + need.Bytes) * 2 * failureShare // the limit of which that is half the share
+	if c.budget.MaxBytes() < least {
+		m := c.sharing.member.Load()
+		return m != nil && c.budget.MaxBytes() < o.cfg.fullBytes()/failureShare && least <= o.cfg.fullBytes() &&
+			m.Ask(need.Bytes) && c.budget.Reserve(need, &o.credit, c.budget.Wanted())
+	}
+	if c.budget.Entries() < failureShare { // one victim would be more than the share
+		return false
+	}
+	c.lazy.owing.Add(1)
+	defer c.lazy.endOwing()
+	c.reclaim(o, need.Bytes, func(_ int, freed int64) bool { return freed < need.Bytes })
+	if o.first.entry != nil {
+		c.enqueue(c.jobFor(o.takeNotices(nil)), true) // a listener that ran here could come to wait for the failed flight
+	}
+	return o.credit.Covers(need)
 }
 
 // failureCost returns about what a remembered failure keeps alive.

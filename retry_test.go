@@ -238,3 +238,62 @@ func TestFailuresAreFewUnderAnEntryLimitAndAreForgotten(t *testing.T) {
 		assert.False(t, c.BackgroundIsAwake())
 	})
 }
+
+func TestRetryDelayHoldsWhereNoRoomWasKeptFree(t *testing.T) {
+	const budget = 2 << 20
+	delay := ember.WithRetryDelay(time.Minute)
+	full := func(t *testing.T, opts ...ember.Option) *intCache {
+		c := open[string, int](t, append(opts, ember.WithOnRemove(func(string, int, ember.Cause) {}))...)
+		for i := 0; c.Stats().Evicted < 500; i += 100 {
+			setRange(t, c, i, i+100, ember.Size(300))
+		}
+		return c
+	}
+	bubbleEach(t, map[string]func(*testing.T) (failing, holding *intCache){
+		"turned on in a full cache": func(t *testing.T) (_, _ *intCache) {
+			c := full(t, ember.WithMaxMemory(budget))
+			require.NoError(t, c.Configure(delay))
+			return c, c
+		},
+		"after a lowered limit": func(t *testing.T) (_, _ *intCache) {
+			c := full(t, ember.WithMaxMemory(2*budget), delay)
+			require.NoError(t, c.Configure(ember.WithMaxMemory(budget)))
+			return c, c
+		},
+		"in a budget that another cache has filled": func(t *testing.T) (_, _ *intCache) {
+			b, err := ember.NewBudget(budget)
+			require.NoError(t, err)
+			return open[string, int](t, ember.WithBudget(b), delay), full(t, ember.WithBudget(b))
+		},
+	}, func(t *testing.T, prepare func(*testing.T) (failing, holding *intCache)) {
+		c, holding := prepare(t)
+		elapse(time.Second)
+		held := holding.Len()
+		failEach(t, c, 40, yields(0, errSource))
+		failEach(t, c, 40, yields(0, errSource))
+		assert.EqualValues(t, 40, c.Stats().Loads)
+		failEach(t, c, 2000, yields(0, errSource))
+		assert.Greater(t, holding.Len(), held-held/32, "no more goes than the share that is kept free")
+	})
+}
+
+func TestTurningTheRetryDelayOffEndsIt(t *testing.T) {
+	bubbleEach(t, map[string][]ember.Option{
+		"missing":   nil,
+		"stale":     {ember.WithRefreshAfter(time.Second)},
+		"too stale": {ember.WithRefreshAfter(time.Second), ember.WithMaxStale(0)},
+	}, func(t *testing.T, opts []ember.Option) {
+		c := open[string, int](t, append(opts, ember.WithRetryDelay(time.Hour))...)
+		if opts != nil {
+			mustSet(t, c, "k", 1)
+		}
+		elapse(time.Second)
+		_, _ = c.GetOrLoad(t.Context(), "k", yields(0, errSource))
+		synctest.Wait()
+		require.NoError(t, c.Configure(ember.WithRetryDelay(0)))
+		_, err := c.GetOrLoad(t.Context(), "k", yields(2, nil))
+		require.NoError(t, err)
+		synctest.Wait()
+		requireValue(t, c, "k", 2)
+	})
+}

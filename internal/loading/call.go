@@ -15,7 +15,6 @@ import (
 	"time"
 
 	"github.com/ember/ember/internal/clock"
-	"github.com/ember/ember/internal/stackmark"
 )
 
 // MaxAbandoned is the most calls of a Group that go on with nobody waiting for them.
@@ -42,7 +41,6 @@ type Group struct {
 // Init prepares g.
 func (g *Group) Init() {
 	g.closing, g.close = context.WithCancel(context.Background())
-	g.slots.mark = stackmark.New()
 	g.closing.Done() // makes the channel here, and not in whichever synctest bubble first loads
 }
 

@@ -38,7 +38,7 @@ func (c *Call) BeginWait(other *Call) bool {
 	}
 	graphMu.Unlock()
 	if !cycle {
-		c.suspend()
+		c.suspend(other)
 	}
 	return !cycle
 }

@@ -2,27 +2,22 @@ package loading
 
 // Under a limit, a call needs a slot to run. Calls wait for one in a queue, and take no goroutine meanwhile.
 //
-// A loader gives up its slot while it waits for another call, which may need that very slot. Such
-// nested calls, and loaders that want their slot back, go to the front of the queue, so that what
-// has begun is finished first.
-//
-// A loader that does not pass its context on cannot be identified, and so keeps its slot. A mark on
-// its stack shows that it has one, and the call that it waits for borrows that.
+// A loader gives up its slot while it waits for another call, which may need that very slot. If that
+// call has yet to run, it gets the slot and hands it back, so no stranger comes to wait for a lock that
+// the loader holds. Other nested calls, and loaders that want their slot back, go to the front of the
+// queue, so that what has begun is finished first.
 
 import (
 	"container/list"
-	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/ember/ember/internal/clock"
-	"github.com/ember/ember/internal/stackmark"
 )
 
 type slots struct {
 	limited atomic.Bool
-	mark    stackmark.Mark // on the stack of every loader that started under a limit
 
 	mu    sync.Mutex // guards the rest, and every slot
 	limit int        // 0 for none
@@ -33,9 +28,10 @@ type slots struct {
 // A slot is a call's standing under the limit.
 type slot struct {
 	held     bool
-	borrowed bool // it runs in the place of a loader that waits for it; fixed once it runs
 	finished bool
 	waits    int           // calls that its loader is waiting for
+	lender   *slot         // of the loader in whose place it started, if any
+	borrower *slot         // of the call that runs in its place, while its loader waits for that alone
 	queued   *list.Element // nil if it is not in the queue
 	granted  chan struct{} // for a loader that wants its slot back; nil for a call that has not run yet
 }
@@ -91,15 +87,6 @@ func (s *slots) run(c *Call) {
 	dispatch(c, job, clock.Simulated(c.start))
 }
 
-// Do calls loader, which is c's. Under a limit it marks the stack meanwhile.
-func (c *Call) Do(loader func()) {
-	if c.slot == nil {
-		loader()
-	} else {
-		stackmark.Call(c.group.slots.mark, loader)
-	}
-}
-
 // close lifts the limit, and returns the calls that had not had their turn.
 func (s *slots) close() (dropped []*Call) {
 	s.mu.Lock()
@@ -145,15 +132,26 @@ func (g *Group) enqueue(c *Call) {
 	s := &g.slots
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	c.mu.Lock()
-	c.slot = new(slot)
-	c.mu.Unlock()
-	if nested {
+	switch {
+	case !c.makeSlot(): // it has been lent one
+		s.run(c)
+	case nested:
 		c.slot.queued = s.queue.PushFront(c)
-	} else {
+	default:
 		c.slot.queued = s.queue.PushBack(c)
 	}
 	s.grant()
+}
+
+// makeSlot reports whether c needed a slot and had none. Its group's lock is held.
+func (c *Call) makeSlot() bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.slot != nil || !c.start.IsZero() {
+		return false
+	}
+	c.slot = new(slot)
+	return true
 }
 
 // dequeue withdraws a call that has not run yet, and reports whether it was in time for that.
@@ -164,24 +162,15 @@ func (g *Group) dequeue(c *Call) bool {
 	return c.slot.awaitsTurn() && s.unqueue(c.slot)
 }
 
-// Prioritize is called by a goroutine that is about to wait for c, with the Enclosing call of its
-// context. If that goroutine runs a loader, c goes first, or at once if the loader has kept its slot.
-func (c *Call) Prioritize(enclosing *Call) {
+// Prioritize moves c to the front of the queue if by, which is about to wait for it, is a loader.
+func (c *Call) Prioritize(by Caller) {
 	s := &c.group.slots
-	if !s.limited.Load() || c.Elapsed() > 0 {
+	if by == (Caller{}) || !s.limited.Load() {
 		return
 	}
-	gaveUpSlot := enclosing != nil && enclosing.group == c.group && enclosing.slot != nil && !enclosing.slot.borrowed
-	borrows := !gaveUpSlot && slices.Contains(stackmark.Marks(), s.mark)
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	switch {
-	case !c.slot.awaitsTurn():
-	case borrows:
-		s.unqueue(c.slot)
-		c.slot.borrowed = true
-		s.run(c)
-	case enclosing != nil:
+	if c.slot.awaitsTurn() {
 		s.queue.MoveToFront(c.slot.queued)
 	}
 }
@@ -191,11 +180,15 @@ func (g *Group) release(c *Call) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	c.slot.finished = true
+	if lender := c.slot.lender; c.slot.held && lender != nil && lender.borrower == c.slot && !lender.finished {
+		c.slot.held, lender.held = false, true
+	}
+	c.slot.lender = nil
 	s.giveUp(c.slot)
 }
 
-// suspend gives up c's slot while its loader waits.
-func (c *Call) suspend() {
+// suspend gives up c's slot while its loader waits for other.
+func (c *Call) suspend(other *Call) {
 	if c.slot == nil {
 		return
 	}
@@ -203,7 +196,23 @@ func (c *Call) suspend() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	c.slot.waits++
-	s.giveUp(c.slot)
+	c.slot.borrower = nil
+	lends := c.slot.held && other.group == c.group
+	switch {
+	case lends && other.makeSlot(): // it is about to be started
+		c.slot.lendTo(other.slot)
+	case lends && other.slot.awaitsTurn():
+		s.unqueue(other.slot)
+		c.slot.lendTo(other.slot)
+		s.run(other)
+	default:
+		s.giveUp(c.slot)
+	}
+}
+
+func (of *slot) lendTo(borrower *slot) {
+	of.held, of.borrower = false, borrower
+	borrower.held, borrower.lender = true, of
 }
 
 // resume waits for c's slot after its loader's last wait. A loader whose time is up goes on without one.
@@ -214,7 +223,8 @@ func (c *Call) resume() {
 	s, granted := &c.group.slots, make(chan struct{})
 	s.mu.Lock()
 	c.slot.waits--
-	if c.slot.waits > 0 || c.slot.finished || c.slot.borrowed {
+	c.slot.borrower = nil
+	if c.slot.waits > 0 || c.slot.finished || c.slot.held {
 		s.mu.Unlock()
 		return
 	}

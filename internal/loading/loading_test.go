@@ -223,7 +223,7 @@ func TestCallThatALoaderWaitsForGoesFirst(t *testing.T) {
 		g, began := newGroup(1), time.Now()
 		start(t.Context(), g, time.Minute, forASecond)
 		next, last := start(t.Context(), g, time.Minute, forASecond), start(t.Context(), g, time.Minute, forASecond)
-		last.Prioritize(unstarted(t.Context(), time.Minute))
+		last.Prioritize(Caller{enclosing: unstarted(t.Context(), time.Minute)})
 		<-last.done
 		assert.Equal(t, 2*time.Second, time.Since(began))
 		<-next.done
