@@ -48,7 +48,7 @@ func (c *core) offerByWorth(v *evictor, entries []*entry.Entry, lowBit uint64, o
 	worths := v.worths[:len(entries)]
 	if c.weighsSize() {
 		for i, e := range entries {
-			worths[i] = adaptive.PerByte(worths[i], c.layout.Cost(e))
+			worths[i] = adaptive.PerByte(worths[i], c.layout.Cost(e), v.meanBytes)
 		}
 	}
 	if o.cfg.policy == AdaptiveCost {
@@ -60,7 +60,7 @@ func (c *core) offerByWorth(v *evictor, entries []*entry.Entry, lowBit uint64, o
 	const enough = pool.Size / 2
 	bar, now := v.pool.Bar(enough), o.now
 	for i, e := range entries {
-		score := uint64(math.Float32bits(worths[i]))<<1 + 2 + lowBit // floats that are not negative sort as their bits do
+		score := uint64(math.Float32bits(worths[i])<<1) + 2 + lowBit // without the sign, floats sort as their bits do
 		if now != clock.Past && (now >= e.SteadyDeadline() || e.Has(entry.HasIdle) && now >= e.Deadline(c.clock)) {
 			c.offer(v, e, score, o)
 		} else if score < bar {
@@ -116,7 +116,7 @@ func (c *core) learnEviction(v *evictor, meta entry.Meta, victim pool.Candidate,
 	v.learner.Evicted(victim.Hash, o.cfg.field(meta), c.recency.Now(), v.entries)
 	v.untilResize--
 	if v.untilResize <= 0 {
-		v.untilResize = evictionsPerResize
+		v.untilResize, v.meanBytes = evictionsPerResize, c.budget.Bytes()/int64(max(v.entries, 1))
 		c.budget.ReleaseBytes(c.model.Resize(v.entries, func(bytes int64) bool {
 			return c.budget.ReserveOverhead(bytes, c.budget.Limit().Bytes, true)
 		}))

@@ -243,6 +243,40 @@ func TestAdaptiveKeepsFreshTokensUnderAByteBudget(t *testing.T) {
 	})
 }
 
+func TestAdaptiveKeepsFreshTokensThatAreLargerThanTheFlood(t *testing.T) {
+	bubbleEach(t, map[string]int64{"3 times": 300, "20 times": 2000}, func(t *testing.T, size int64) {
+		c := newClient(t, ember.WithMaxMemory(512<<10))
+		const every, delay, first, last = 50, 1000, 10_000, 25_000 // LRU holds about twice the delay, or more
+		lost := 0
+		for i := range last {
+			stated := int64(100)
+			if i%every == 0 {
+				stated = size
+			}
+			require.NoError(t, c.Set(i, 0, ember.Size(stated)))
+			if i%every == 0 && !second(c.Take(i-delay)) && i >= first {
+				lost++
+			}
+		}
+		assert.LessOrEqual(t, lost, 3, "of 300")
+	})
+}
+
+func TestAdaptiveKeepsTheFirstTokensInAFloodOfLoads(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		c := newClient(t, ember.WithMaxEntries(3000), ember.WithNegativeTTL(time.Hour))
+		const every, delay, first, last = 300, 600, 24_000, 30_000
+		for i := range last {
+			_, err := c.GetOrLoad(context.Background(), -1-i, func(context.Context, int) (int, error) { return 0, ember.ErrNotFound })
+			require.ErrorIs(t, err, ember.ErrNotFound)
+			if i >= first && i%every == 0 {
+				require.NoError(t, c.Set(i, 0))
+				assert.True(t, i-delay < first || second(c.Take(i-delay)))
+			}
+		}
+	})
+}
+
 func TestAdaptiveKeepsABatchUntilItIsRead(t *testing.T) {
 	const entries = 2000
 	pasts := map[string]func(*client){

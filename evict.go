@@ -66,11 +66,12 @@ type evictor struct {
 	fields [maxDrawn]uint32
 	worths [maxDrawn]float32
 
-	entries     int // a recent size of the cache
-	tickLength  int // inserts in a tick of the recency clock
-	inserts     int // not yet added to that clock
-	insertBatch int // how many are added at once
-	untilResize int // evictions before the history next follows the cache's size
+	entries     int   // a recent size of the cache
+	meanBytes   int64 // a recent mean of its entries, under Adaptive
+	tickLength  int   // inserts in a tick of the recency clock
+	inserts     int   // not yet added to that clock
+	insertBatch int   // how many are added at once
+	untilResize int   // evictions before the history next follows the cache's size
 	learner     *adaptive.Hand
 }
 

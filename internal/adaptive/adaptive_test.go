@@ -130,7 +130,7 @@ func TestScoresStayFiniteWhateverWasSeen(t *testing.T) {
 			l.rebuild(m, 1000)
 		}
 		for cell := range uint32(ratedCells) {
-			score := float64(PerByte(m.score(cell, 0), 1))
+			score := float64(PerByte(m.score(cell, 0), 1, 1))
 			require.True(t, score > 0 && !math.IsInf(score, 0), "%v gave %v", seen, score)
 		}
 	}

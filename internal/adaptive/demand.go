@@ -6,7 +6,7 @@ package adaptive
 //
 //   - A miss on a watched key leaves a fingerprint in a small table, and the key's insert looks for it there.
 //   - Leaving one is a write to shared memory. So while no unasked keys arrive only a sample is watched, chosen by
-//     hash, and all others count as asked for. The first unasked key of the sample makes every key watched.
+//     hash, and all others count as asked for, unless keys have come only by loads. The first unasked key makes every key watched.
 //   - No lock is taken. A race or a crowded table makes a key look unasked, which only keeps it for longer.
 
 import (

@@ -11,12 +11,13 @@ type Hand struct {
 	model     *Model
 	newcomers newcomers
 	sampled   way  // of the last ghost that was sampled
+	onlyLoads bool // every insert before the last merge was a load, so a write is unasked even if its key is not watched
 	tooSmall  bool // the cache has too few entries for a history
 
 	inserts, evictions uint32 // since the last merge
 	mergeAfter         uint32 // evictions; zero before the first
 	mergedAt           uint64 // the learner's evictions then
-	unasked            uint32 // inserts since the last merge
+	unasked, loads     uint32 // inserts since the last merge
 	unaskedLimit       uint32 // as many of them as end the epoch early
 	counts             [ratedCells]struct{ residents, ghosts, ghostHits uint32 }
 }
@@ -61,7 +62,14 @@ func (h *Hand) Admit(hash, now uint32, loaded bool) uint32 {
 		return Field(0, now)
 	}
 	field := Field(0, now)
-	if past.demand.watches(hash) && !loaded && !past.demand.wasMissed(hash) {
+	unasked := h.onlyLoads
+	if loaded {
+		unasked = false
+		h.loads++
+	} else if past.demand.watches(hash) {
+		unasked = !past.demand.wasMissed(hash)
+	}
+	if unasked {
 		field |= unaskedFlag
 		h.countUnasked(past)
 	} else {
@@ -215,6 +223,7 @@ func (h *Hand) restart(l *learner, entries int) {
 	share := float32(h.evictions) / float32(l.evictions-h.mergedAt)
 	h.newcomers.setDelay(int(float32(entries/newcomerShare) * share))
 	gap := min(int(float32(l.epochLength(entries))*max(share, leastShare)), maxMergeGap)
+	h.onlyLoads, h.loads = h.loads > 0 && h.loads == h.inserts, 0
 	h.mergeAfter, h.mergedAt, h.inserts, h.evictions = uint32(gap), l.evictions, 0, 0
 	h.tooSmall = entries < fewestEntries
 	h.unasked, h.unaskedLimit = 0, math.MaxUint32

@@ -143,6 +143,9 @@ func (l *learner) publish(m *Model, row int, scores *[spans]float32, youngWeight
 		if cautious || span+1 < spans && scores[span+1] < score {
 			flags |= olderFirst
 		}
+		if row == unaskedRow && span < turnoverSpans && l.longTicks { // in a small cache one large value decides the mean
+			flags |= waitingFlag
+		}
 		if span < turnoverSpans {
 			score += youngWeight / spanEnd[span]
 		} else {

@@ -25,7 +25,7 @@ type Model struct {
 	sizing   sizing
 }
 
-// A rating is a cell's score as float32 bits, with the low bits of the mantissa given over to two flags.
+// A rating is a cell's score as float32 bits, with the sign and the low bits of the mantissa given over to flags.
 const (
 	// Ties go by age, which is XORed into these bits. They are clear to evict the younger entry, which in
 	// a loop is the further from its next use, and set to evict the older.
@@ -34,6 +34,8 @@ const (
 	// hotRate or more. It also marks entries that wait for a likely first read.
 	hotFlag = maxAge + 1
 	hotRate = 2.0 / TicksPerTurnover
+	// waitingFlag marks the cells of unasked keys in their first turnover.
+	waitingFlag = 1 << 31
 	// A tick of fewer inserts than this hides few hits, so then only the last class may be very hot.
 	longTick = 20
 )
@@ -111,7 +113,7 @@ func count(counter *atomic.Uint32, skipped, random uint32) {
 	}
 }
 
-// Score returns what an entry is worth, in hits a tick. It is positive, and the lowest should go first.
+// Score returns what an entry is worth, in hits a tick. Its sign is a flag for PerByte, and the lowest magnitude should go first.
 func (m *Model) Score(field, now uint32) float32 {
 	age := ageOf(field, now)
 	return m.score(cellOf(rowOf(field), age), age)
@@ -123,9 +125,18 @@ func (m *Model) score(cell, age uint32) float32 {
 
 // PerByte weighs a Score by the entry's size. An entry that may be very hot stays above all that are not: its field
 // shows at most one hit a tick however hot it is, and evicting it would free its room only briefly.
-func PerByte(score float32, bytes int64) float32 {
-	if math.Float32bits(score)&hotFlag != 0 {
-		score *= 1 << 64
+//
+// A key that waits for its first reader counts as one of the mean size, or a flood of small keys would push out the
+// larger ones long before LRU would. Only one that is far larger than the mean pays for that.
+func PerByte(score float32, bytes, meanBytes int64) float32 {
+	const mostForgiven = 64 // times the mean
+	if flags := math.Float32bits(score); flags&(hotFlag|waitingFlag) != 0 {
+		if flags&hotFlag != 0 {
+			score *= 1 << 64
+		}
+		if flags&waitingFlag != 0 {
+			score, bytes = -score, max(meanBytes, bytes/mostForgiven, 1)
+		}
 	}
 	return score / float32(bytes)
 }
