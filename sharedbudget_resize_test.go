@@ -54,11 +54,13 @@ func TestTablesShrinkWithoutRaisingALoweredBudgetsSum(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		budget := openBudget(t)
 		var check func()
-		c := open[int, int](t, ember.WithBudget(budget), ember.WithPolicy(ember.AllKeysLRU), ember.WithOnRemove(func(int, int, ember.Cause) {
+		listener := ember.WithOnRemove(func(int, int, ember.Cause) {
 			if check != nil {
 				check()
 			}
-		}))
+		})
+		// How full the smaller tables end up, and so how many entries fit beside them, depends on the hash's seed.
+		c := open[int, int](t, ember.WithBudget(budget), ember.WithPolicy(ember.AllKeysLRU), ember.WithSeed(1), listener)
 		for key := range 30_000 {
 			mustSet(t, c, key, key)
 		}
