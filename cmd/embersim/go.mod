@@ -4,7 +4,7 @@ go 1.25.0
 
 require (
 	github.com/dustin/go-humanize v1.0.1
-	github.com/ember/ember v0.0.0-20270102110603-0ace047f1a3b
+	github.com/ember/ember v0.0.0-20270102131620-1b97fa6e0e15
 	github.com/stretchr/testify v1.12.1
 	golang.org/x/sync v0.22.0
 	golang.org/x/text v0.41.0

@@ -3,7 +3,7 @@ module github.com/ember/ember/contrib/emberproto
 go 1.25.0
 
 require (
-	github.com/ember/ember v0.0.0-20270102110603-0ace047f1a3b
+	github.com/ember/ember v0.0.0-20270102131620-1b97fa6e0e15
 	github.com/stretchr/testify v1.12.1
 	google.golang.org/protobuf v1.36.12
 )

@@ -4,7 +4,7 @@ go 1.26.0
 
 require (
 	github.com/redis/go-redis/v9 v9.24.1
-	github.com/ember/ember v0.0.0-20270102110603-0ace047f1a3b
+	github.com/ember/ember v0.0.0-20270102131620-1b97fa6e0e15
 	github.com/stretchr/testify v1.12.1
 	golang.org/x/exp v0.0.0-20250620022241-b7579e27df2b
 )
