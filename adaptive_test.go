@@ -27,7 +27,7 @@ type workload func(i int) int
 
 func newClient(t *testing.T, opts ...ember.Option) *client {
 	t.Helper()
-	return &client{Cache: open[int, int](t, append(opts, ember.WithSeed(1))...), t: t, random: rand.New(rand.NewPCG(1, 2))}
+	return &client{Cache: open[int, int](t, append([]ember.Option{ember.WithSeed(1)}, opts...)...), t: t, random: rand.New(rand.NewPCG(1, 2))}
 }
 
 // request reads key, writes it if it was missing, and reports whether it was there.

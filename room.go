@@ -63,7 +63,7 @@ func (c *core) bytesToLeave(cfg *config) int64 {
 // It takes none of bytesToLeave, and gathers a little more toward them.
 func (c *core) makeRoom(v *evictor, need budget.Room, o *operation) bool {
 	for victims := 1; !c.budget.Reserve(need, &o.credit, c.bytesToLeave(o.cfg)); victims++ {
-		forgot := o.credit.Entries >= need.Entries && c.forgetExcessFailure(o)
+		forgot := o.credit.Entries+max(c.budget.FreeEntries(), 0) >= need.Entries && c.forgetExcessFailure(o)
 		if !forgot && !c.evictOne(v, o) {
 			return false
 		}

@@ -92,6 +92,9 @@ func (a *Account) Bytes() int64 { return a.bytes.Load() }
 // FreeBytes returns the bytes that are not in use. It is negative above a lowered limit.
 func (a *Account) FreeBytes() int64 { return a.maxBytes.Load() - a.bytes.Load() }
 
+// FreeEntries is FreeBytes for entries.
+func (a *Account) FreeEntries() int64 { return a.maxEntries.Load() - a.entries.Load() }
+
 // Exceeded reports whether the usage is above a lowered limit.
 func (a *Account) Exceeded() bool { return a.entries.Load() > a.maxEntries.Load() || a.FreeBytes() < 0 }
 
@@ -114,6 +117,10 @@ func take(counter *atomic.Int64, n, limit int64) bool {
 
 // Reserve tops credit up to need from the free room, of which it leaves spare bytes. It reports whether there was enough.
 func (a *Account) Reserve(need Room, credit *Room, spare int64) bool {
+	// Bytes are looked at first, so that a write to a full cache does not count an entry only to release its victim's.
+	if short, limit := need.Bytes-credit.Bytes, a.reservable.Load(); short > 0 && limit != Unlimited && short > limit-spare-a.bytes.Load() {
+		return false
+	}
 	if short := need.Entries - credit.Entries; short > 0 {
 		if !take(&a.entries, short, a.maxEntries.Load()) {
 			return false
