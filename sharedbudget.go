@@ -86,7 +86,8 @@ func WithBudget(b *Budget) Option {
 }
 
 // WithMinMemory sets bytes aside for the cache: neither a [Budget] nor the guard under GOMEMLIMIT makes it evict while it uses
-// less. Set it where an eviction does harm, as for sessions. The floors of a budget's caches must fit in it. The default is 0.
+// less, unless entries that cannot be evicted have taken that room. Set it where an eviction does harm, as for sessions.
+// The floors of a budget's caches must fit in it. The default is 0.
 func WithMinMemory(bytes int64) Option {
 	return checked("WithMinMemory", notNegative(bytes), func(cfg *config) { cfg.minMemory = bytes })
 }
