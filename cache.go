@@ -7,8 +7,9 @@ package ember
 //
 // Locks are taken in this order, and none of the caller's code runs under any, not even its clock:
 //
-//	a pool's lock  the limits of the caches that share a budget; it is never held together with the next two
+//	a pool's lock  the limits of the caches that share a budget; it is never held together with the next three
 //	evictor.mu     one evictor's cursor and pool; or sweep.mu, the cursor of the guard's evictions
+//	reclaiming     evictions toward a lowered limit
 //	shard.mu       a shard's tables, counters, flights and holds
 //	all the rest   each guards one structure, and takes none of the above
 
@@ -70,6 +71,7 @@ type core struct {
 	sharing     sharing
 	recency     recency.Clock
 	configuring sync.Mutex // orders changes of config, with what follows from them
+	reclaiming  sync.Mutex // held from seeing an excess until its victim's room is released, so that no two evict for the same
 	counts      counts
 	tagLog      tags.Log
 	loads       loads

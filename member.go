@@ -232,14 +232,8 @@ func (c *core) awaitVictims(cfg *config) bool {
 
 // evictAndHold is [share.Cache.EvictAndHold].
 func (c *core) evictAndHold(bytes int64) (held int64, found bool) {
-	c.lazy.owing.Add(1)
-	defer c.lazy.endOwing()
 	o := c.begin()
-	found = c.reclaim(&o, bytes, func(_ int, freed int64) bool { return freed < bytes && c.budget.FreeBytes()+o.credit.Bytes < 0 })
-	if o.first.entry != nil {
-		// No listener may run while the writer holds credit. The queue passes its bound by no more than the cache's excess.
-		c.enqueue(c.jobFor(o.takeNotices(nil)), true)
-	}
+	found = c.reclaimAsCredit(&o, bytes, func() bool { return c.budget.FreeBytes()+o.credit.Bytes < 0 })
 	return o.credit.Bytes, found || c.awaitVictims(o.cfg)
 }
 

@@ -192,12 +192,7 @@ func (c *core) claimFailureShare(need budget.Room, o *operation) bool {
 	if c.budget.Entries() < failureShare { // one victim would be more than the share
 		return false
 	}
-	c.lazy.owing.Add(1)
-	defer c.lazy.endOwing()
-	c.reclaim(o, need.Bytes, func(_ int, freed int64) bool { return freed < need.Bytes })
-	if o.first.entry != nil {
-		c.enqueue(c.jobFor(o.takeNotices(nil)), true) // a listener that ran here could come to wait for the failed flight
-	}
+	c.reclaimAsCredit(o, need.Bytes, func() bool { return true })
 	return o.credit.Covers(need)
 }
 

@@ -215,10 +215,16 @@ func (c *core) reclaim(o *operation, hold int64, more func(victims int, freed in
 	o.reclaiming = true
 	c.readClockIfNeeded(o)
 	v := c.takeEvictor(o.cfg)
+	c.reclaiming.Lock()
 	found = true
-	for victims, freed := 0, int64(0); found && more(victims, freed); victims++ {
+	for victims, freed := 0, int64(0); found; victims++ {
 		if victims != 0 && victims%victimsPerTurn == 0 {
+			c.reclaiming.Unlock()
 			c.shareEvictor(v, o.cfg)
+			c.reclaiming.Lock()
+		}
+		if !more(victims, freed) {
+			break
 		}
 		found = c.budget.FreeBytes() < 0 && c.forgetExcessFailure(o) || c.evictOne(v, o)
 		freed += o.credit.Bytes - min(freed, hold)
@@ -226,9 +232,23 @@ func (c *core) reclaim(o *operation, hold int64, more func(victims int, freed in
 		c.budget.ReleaseEvicted(budget.Room{Entries: o.credit.Entries, Bytes: o.credit.Bytes - held})
 		o.credit = budget.Room{Bytes: held}
 	}
+	c.reclaiming.Unlock()
 	v.mu.Unlock()
 	if !found {
 		c.budget.ReleaseAside()
+	}
+	return found
+}
+
+// reclaimAsCredit is reclaim until o has that many bytes of credit, for as long as needed says so. The victims are
+// reported in the background: no listener may run while credit is held, and one could come to wait for the caller's load.
+// That can take the queue past its bound, but by no more than these bytes.
+func (c *core) reclaimAsCredit(o *operation, bytes int64, needed func() bool) (found bool) {
+	c.lazy.owing.Add(1)
+	defer c.lazy.endOwing()
+	found = c.reclaim(o, bytes, func(_ int, freed int64) bool { return freed < bytes && needed() })
+	if o.first.entry != nil {
+		c.enqueue(c.jobFor(o.takeNotices(nil)), true)
 	}
 	return found
 }

@@ -193,8 +193,15 @@ func (a *Account) takeAside(bytes int64) bool {
 }
 
 func (a *Account) takeUnder(bytes, ceiling int64) bool {
-	if !take(&a.bytes, bytes, ceiling) {
-		return false
+	for taken := false; !taken; {
+		used := a.bytes.Load()
+		if limit := a.maxBytes.Load(); used <= limit {
+			ceiling = min(ceiling, limit) // an account that has come to fit must stay so
+		}
+		if bytes > ceiling-used {
+			return false
+		}
+		taken = a.bytes.CompareAndSwap(used, used+bytes)
 	}
 	if a.bytes.Load() > max(a.maxBytes.Load(), a.bytesWhenLowered.Load()) {
 		a.bytes.Add(-bytes) // the ceiling was out of date

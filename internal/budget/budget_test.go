@@ -63,6 +63,16 @@ func TestCeilingAboveALoweredLimitIsTheUsageThen(t *testing.T) {
 	assert.EqualValues(t, 50, a.Ceiling())
 }
 
+func TestAnOldCeilingCannotUndoAnAccountsFit(t *testing.T) {
+	a := limitedTo(Unlimited, 100)
+	a.Reserve(Room{Bytes: 80}, new(Room), 0)
+	a.SetLimit(Room{Unlimited, 50})
+	ceiling := a.Ceiling()
+	a.ReleaseBytes(35)
+	assert.False(t, a.ReserveOverhead(10, ceiling, false))
+	assert.True(t, a.ReserveOverhead(5, ceiling, false))
+}
+
 func TestAFrozenAccountPaysForATableByEvicting(t *testing.T) {
 	a := limitedTo(Unlimited, 100)
 	a.Reserve(Room{Bytes: 90}, new(Room), 0)
