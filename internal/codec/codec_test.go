@@ -360,14 +360,20 @@ func TestSharedPointersStopAtTheSizeLimit(t *testing.T) {
 func malformed[T any](t *testing.T, data []byte, want string) {
 	t.Helper()
 	c := mustFor[T](t)
-	var before, after runtime.MemStats
-	runtime.ReadMemStats(&before)
 	v, err := c.Decode(data)
-	runtime.ReadMemStats(&after)
 	assert.ErrorIs(t, err, ErrMalformed)
 	assert.ErrorContains(t, err, want)
 	assert.Zero(t, v)
-	assert.Less(t, after.TotalAlloc-before.TotalAlloc, uint64(64*len(data)+16<<10))
+
+	least := uint64(math.MaxUint64)
+	for range 3 { // a thread or a collector's worker that starts meanwhile allocates too
+		var before, after runtime.MemStats
+		runtime.ReadMemStats(&before)
+		_, _ = c.Decode(data)
+		runtime.ReadMemStats(&after)
+		least = min(least, after.TotalAlloc-before.TotalAlloc)
+	}
+	assert.Less(t, least, uint64(64*len(data)+16<<10))
 }
 
 func TestMalformedInput(t *testing.T) {

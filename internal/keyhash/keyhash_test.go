@@ -200,7 +200,11 @@ func TestOddKeys(t *testing.T) {
 func TestHashAllocatesNothing(t *testing.T) {
 	long := Random[[5]int]()
 	assert.Zero(t, testing.AllocsPerRun(10, func() { long.Hash([5]int{1}) }))
-	for _, h := range []Hasher[composite]{Random[composite](), Seeded[composite](1)} {
+	hashers := []Hasher[composite]{Seeded[composite](1)}
+	if !purego { // which leaves the runtime's share of the keys to reflection
+		hashers = append(hashers, Random[composite]())
+	}
+	for _, h := range hashers {
 		assert.Zero(t, testing.AllocsPerRun(10, func() { h.Hash(composite{name: "name"}) }))
 	}
 }

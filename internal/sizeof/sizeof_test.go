@@ -142,9 +142,9 @@ func TestTheShortcutAgreesWithTheWalk(t *testing.T) {
 			quotas[random.IntN(len(quotas))], quotas[random.IntN(len(quotas))],
 			lists[random.IntN(len(lists))], nil,
 		}
+		want, err := Of(v) // first, since the shortcut gives up in a chunk of the heap that no walk has met
+		require.NoError(t, err)
 		if got, _ := m.valueShortcut.measure(m, addressOf(&v), 0); got != gaveUp {
-			want, err := Of(v)
-			require.NoError(t, err)
 			require.Equal(t, want, got)
 			answered++
 		}
