@@ -46,8 +46,9 @@ func (g *Group) Init() {
 
 // Close cancels the context of every call, now and later, and drops those that wait for their turn.
 func (g *Group) Close() {
+	dropped := g.slots.close() // first, or a cancelled loader would hand its slot to one of them
 	g.close()
-	for _, c := range g.slots.close() {
+	for _, c := range dropped {
 		c.drop()
 	}
 }

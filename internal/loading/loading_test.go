@@ -202,6 +202,19 @@ func TestQueuedCallIsDroppedOnce(t *testing.T) {
 	})
 }
 
+func TestASlotThatCloseFreesGoesToNoQueuedCall(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		g := newGroup(1)
+		running := start(t.Context(), g, time.Minute, untilDone)
+		queued := start(t.Context(), g, time.Minute, untilDone)
+		cancel := g.close
+		g.close = func() { cancel(); <-running.done } // as if Close were preempted
+		g.Close()
+		<-queued.done
+		assert.Zero(t, queued.runs.Load())
+	})
+}
+
 func TestLoaderLendsItsSlotWhileItWaits(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		g, began, other := newGroup(1), time.Now(), unstarted(t.Context(), time.Minute)
