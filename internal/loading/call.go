@@ -62,14 +62,15 @@ type Call struct {
 	timeout time.Duration
 	nesting *nesting // made when the loader first waits for another call; guarded by graphMu
 
-	mu      sync.Mutex // guards the rest
-	start   time.Time  // zero until the call is about to run
-	job     Job        // nil once finished, since a value that keeps its context must not keep the job
-	real    *realContext
-	timer   *time.Timer // for an inline call that others wait for
-	waiters int32
-	state   state
-	slot    *slot // nil unless it started under a limit; fixed from then on
+	mu       sync.Mutex // guards the rest
+	start    time.Time  // zero until the call is about to run
+	job      Job        // nil once finished, since a value that keeps its context must not keep the job
+	real     *realContext
+	timer    *time.Timer // for an inline call that others wait for
+	waiters  int32
+	state    state
+	labelled bool  // parent answers for its profiler labels by itself; fixed
+	slot     *slot // nil unless it started under a limit; fixed from then on
 }
 
 type state uint8
@@ -91,6 +92,8 @@ func (g *Group) New(parent context.Context, timeout time.Duration, job Job, onCa
 	c := &Call{group: g, parent: parent, timeout: timeout, job: job, waiters: 1}
 	if onCaller {
 		c.state = inline
+	} else {
+		c.keepLabels()
 	}
 	if onCaller || !g.slots.limited.Load() {
 		c.start = time.Now()

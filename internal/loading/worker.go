@@ -63,6 +63,7 @@ func (w *worker) assign(c *Call) bool {
 func (w *worker) work(once bool) {
 	defer w.end() // also if a loader calls runtime.Goexit
 	for job := range w.jobs {
+		w.call.labelGoroutine()
 		job.Run()
 		if once {
 			return
