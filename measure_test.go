@@ -58,6 +58,14 @@ func TestHeapFollowsTheBudgetForEveryKindOfValue(t *testing.T) {
 		join    chan int
 	}
 	room := &hub{make([]byte, budget), make(chan int)}
+	type task struct {
+		queue chan int
+		input []byte
+	}
+	var queues [40]chan int
+	for i := range queues {
+		queues[i] = make(chan int, 256)
+	}
 	type kind struct {
 		writes int
 		value  func(i int) any
@@ -71,6 +79,11 @@ func TestHeapFollowsTheBudgetForEveryKindOfValue(t *testing.T) {
 		"a buffer":          {5000, func(int) any { return []io.Writer{bytes.NewBuffer(make([]byte, 1000))} }},
 		"a group of slog":   {5000, func(int) any { return slog.Group("a", slog.Group("b"), "c", strings.Repeat("d", 1000)) }},
 		"a template":        {2000, func(i int) any { return template.Must(template.New("t").Parse(fmt.Sprint("<b>{{.Name}}</b>", i))) }},
+		"a ready channel":   {30_000, func(int) any { return &struct{ done chan struct{} }{make(chan struct{})} }},
+		"a mailbox":         {5000, func(int) any { return struct{ inbox chan string }{make(chan string, 64)} }},
+		"one of many queues": {12_000, func(i int) any {
+			return &task{queues[i%len(queues)], make([]byte, 500)}
+		}},
 		"a parent of a few": {3000, func(i int) any {
 			if i%10 == 0 {
 				page = newSharedPage(16 << 10)

@@ -26,7 +26,7 @@ func (c *planner) effort(p *plan, a address) (count int) {
 			count += min(peekMapLen(field.pointer()), maxEffort)
 		case stepAny, stepInterface:
 			count += c.dynamicEffort(field.dynamic(s.kind))
-		case stepPointer:
+		case stepPointer, stepChannel:
 			count += int(min(field.peekWord(), 1))
 		default:
 			count++

@@ -67,6 +67,8 @@ func (w *walk) peek(p *plan, a address, hops int) {
 			start, m := field.peekPointer(), s.target.mapping
 			length := peekMapLen(start)
 			w.peekArray(s.site, start, m.estimateBytes(length)+int64(length)*(m.key.guess()+m.elem.guess()))
+		case s.kind == stepChannel:
+			w.channel(s.site, s.target, field.peekPointer())
 		case s.kind == stepPointer:
 			w.peekObject(s.site, s.target, field.peekPointer(), hops)
 		default:
@@ -92,7 +94,7 @@ func (w *walk) peekObject(site site, p *plan, a address, hops int) {
 	if hops == maxPeekHops || !a.onHeap() {
 		return
 	}
-	if activity := w.planner.activityOf(p, a); activity == serving || activity == signalling && !w.ownsSignalling(site, a) {
+	if activity := w.planner.activityOf(p, a); activity == serving || activity == signalling && !w.owns(site, a) {
 		return
 	}
 	if role := w.reach(site, object{a, p.size}, p); role != counted {

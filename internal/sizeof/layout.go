@@ -59,6 +59,9 @@ func (a address) peekType(kind stepKind) any {
 //go:norace
 func peekMapLen(m address) int { return len(*(*map[struct{}]struct{})(unsafe.Pointer(&m))) }
 
+// channelCap reads only what never changes in a channel of any type.
+func channelCap(channel address) int { return cap(*(*chan struct{})(unsafe.Pointer(&channel))) }
+
 // pointerTo returns a as a *t.
 func (a address) pointerTo(t reflect.Type) reflect.Value { return reflect.NewAt(t, a.p) }
 

@@ -19,6 +19,7 @@ const (
 	stepSlice
 	stepPointer
 	stepMap
+	stepChannel // only in a field: a map of channels may be a hub's, and must not be iterated
 	stepAny
 	stepInterface // one with methods
 	stepAtomicValue
@@ -173,9 +174,16 @@ func (c *planner) steps(t reflect.Type) []step {
 	case reflect.Interface:
 		return []step{{kind: interfaceKind(t)}}
 	case reflect.Struct:
-		return flatten(t, func(f reflect.StructField) []step { return c.steps(f.Type) }, func(s *step) *uintptr { return &s.offset })
+		return flatten(t, c.fieldSteps, func(s *step) *uintptr { return &s.offset })
 	}
 	return nil
+}
+
+func (c *planner) fieldSteps(f reflect.StructField) []step {
+	if f.Type.Kind() == reflect.Chan && !c.isOpaque(f.Type) {
+		return []step{{kind: stepChannel, target: c.plan(f.Type.Elem())}}
+	}
+	return c.steps(f.Type)
 }
 
 // opaqueSteps returns the steps of a type whose fields are not to be looked at.

@@ -7,6 +7,7 @@ import (
 	"net"
 	"os"
 	"reflect"
+	"runtime"
 	"sync"
 	"testing"
 
@@ -78,6 +79,22 @@ func TestResultsWithAReadyChannelTurnOutToBeData(t *testing.T) {
 			assert.InDelta(t, 1<<20, size.Bytes, 100)
 		}
 	}
+}
+
+func TestAChannelIsChargedOnlyIfItIsTheEntrysOwn(t *testing.T) {
+	type job struct{ events chan int64 }
+	own, common, bare, bus := meterOf[job](), meterOf[job](), meterOf[chan string](), make(chan int64, 1024)
+	var kept []any
+	for i := range 2 * distinctSignalling {
+		events, lines := make(chan int64, 1000), make(chan string, 1000)
+		kept = append(kept, events, lines)
+		assert.Zero(t, measure(t, common, i, job{bus}))
+		if ofEvents, ofLines := measure(t, own, i, job{events}), measure(t, bare, i, lines); i > distinctSignalling {
+			assert.InEpsilon(t, 1000*8, ofEvents.Bytes, 0.05)
+			assert.InEpsilon(t, 1000*2*wordSize, ofLines.Bytes, 0.05)
+		}
+	}
+	runtime.KeepAlive(kept)
 }
 
 func TestDeclaredSharedTypes(t *testing.T) {

@@ -188,7 +188,8 @@ func setBit(words []uint64, i uint64) bool {
 	return words[i/64] != before
 }
 
-func (w *walk) ownsSignalling(site site, a address) bool {
+// owns reports whether the channel or signalling object at a is the entry's own, and not a service's.
+func (w *walk) owns(site site, a address) bool {
 	return w.startTracking() && w.tracker.isData(site, a, w.origin)
 }
 

@@ -54,6 +54,9 @@ func NewMeter(key, value reflect.Type, shared []reflect.Type, onEstimate func(re
 	if len(shared) > 0 {
 		c = newPlanner(shared)
 	}
+	if value.Kind() == reflect.Chan { // only a field's is measured
+		value = reflect.StructOf([]reflect.StructField{{Name: "Channel", Type: value}})
+	}
 	m := &Meter{planner: c, key: c.planFor(key), value: c.planFor(value), onEstimate: onEstimate}
 	m.copiesValues = m.value.isText() || value.Kind() == reflect.Interface
 	m.keyShortcut, m.valueShortcut = newShortcut(m.key), newShortcut(m.value)

@@ -49,11 +49,10 @@ func TestFixed(t *testing.T) {
 	assert.True(t, meterOf[struct {
 		Addr netip.Addr
 		DB   *sql.DB
-		Done chan []byte
 		Call func()
 		None [0]string
 	}]().Fixed())
-	for _, m := range []*Meter{meterOf[string](), meterOf[*int](), meterOf[any](), meterOf[stated](), meterOf[time.Time]()} {
+	for _, m := range []*Meter{meterOf[string](), meterOf[*int](), meterOf[any](), meterOf[stated](), meterOf[time.Time](), meterOf[chan int]()} {
 		assert.False(t, m.Fixed(), m.value.typ)
 	}
 }

@@ -196,7 +196,7 @@ func (t *tracker) returnedSmall(a address) {
 	}
 }
 
-// sightings are the first signalling objects at a site.
+// sightings are the first channels or signalling objects at a site.
 type sightings struct {
 	verdict atomic.Int32 // an activity plus one, once it is known
 	mu      sync.Mutex   // guards seen
@@ -208,7 +208,7 @@ type sighting struct {
 	origin origin
 }
 
-// isData reports whether the signalling objects at s have turned out to differ from write to write,
+// isData reports whether the channels or signalling objects at s have turned out to differ from write to write,
 // as results do and workers do not.
 func (t *tracker) isData(s site, a address, from origin) bool {
 	found, ok := t.signalling.Load(s)

@@ -22,6 +22,8 @@ const (
 	minTracked = 64
 	// syncMapEntryBytes is an entry of a sync.Map with its share of the tree's inner nodes.
 	syncMapEntryBytes = 14 * wordSize
+	// channelBytes is a channel without its buffer.
+	channelBytes = 14 * wordSize
 	// maxPooledLength bounds the lists of an idle walk.
 	maxPooledLength = 1024
 )
@@ -149,6 +151,8 @@ func (w *walk) steps(p *plan, a address, depth int, copied bool) {
 			w.object(s.site, s.target, field.pointer(), depth, false)
 		case stepMap:
 			w.mapping(s.site, s.target, field.pointer(), depth)
+		case stepChannel:
+			w.channel(s.site, s.target, field.peekPointer())
 		case stepAny, stepInterface, stepAtomicValue:
 			w.dynamic(s.site, field.dynamic(s.kind), depth)
 		case stepArray:
@@ -285,7 +289,7 @@ func (w *walk) object(site site, p *plan, a address, depth int, copied bool) {
 	activity := passive
 	if depth > 0 && p.mayServe() {
 		activity = w.planner.activityOf(p, a)
-		if activity == serving || activity == signalling && !w.ownsSignalling(site, a) {
+		if activity == serving || activity == signalling && !w.owns(site, a) {
 			return
 		}
 	}
@@ -311,6 +315,19 @@ func (w *walk) object(site site, p *plan, a address, depth int, copied bool) {
 		w.descend(run{p, a, 1, copied}, depth)
 	}
 	w.leave(role)
+}
+
+// channel charges a channel that is the entry's own, with its buffer. What waits in that is not seen.
+func (w *walk) channel(site site, elem *plan, a address) {
+	if a.isNil() || !w.owns(site, a) {
+		return
+	}
+	buffer := uintptr(channelCap(a)) * elem.size
+	if elem.hasPointers {
+		w.peekArray(site, a, Alloc(channelBytes, true)+Alloc(buffer, true))
+	} else {
+		w.peekArray(site, a, Alloc(channelBytes+buffer, false))
+	}
 }
 
 func (w *walk) dynamic(site site, v any, depth int) {
