@@ -70,11 +70,14 @@ func StartClusterOfOne(t testing.TB) *Node {
 
 func startNode(t testing.TB) *Node {
 	t.Helper()
-	n := &Node{busPort: freePort()}
-	n.Server = Start(t, "--cluster-enabled", "yes", "--cluster-port", n.busPort, "--cluster-node-timeout", "2000",
+	bus, err := claimPort()
+	require.NoError(t, err)
+	t.Cleanup(bus.release)
+	n := &Node{busPort: bus.port}
+	// The timeout is long so that no node is taken for dead on a busy machine. Tests ask for their failovers.
+	n.Server = Start(t, "--cluster-enabled", "yes", "--cluster-port", n.busPort, "--cluster-node-timeout", "20000",
 		"--repl-diskless-sync-delay", "0", "--cluster-replica-validity-factor", "0", "--cluster-announce-ip", host)
 	n.Admin = n.Client(t)
-	var err error
 	n.ID, err = n.Admin.ClusterMyID(t.Context()).Result()
 	require.NoError(t, err)
 	return n

@@ -55,6 +55,8 @@ func StartSentinel(t testing.TB, primary *Server) *Sentinel {
 	s := &Sentinel{addr: Start(t, config, "--sentinel").Addr}
 	s.admin = redis.NewSentinelClient(&redis.Options{Addr: s.addr})
 	t.Cleanup(func() { s.admin.Close() })
+	// By default, a Sentinel that was not scheduled for two seconds does nothing for the next thirty.
+	require.NoError(t, s.admin.Process(t.Context(), redis.NewStatusCmd(t.Context(), "sentinel", "debug", "tilt-trigger", 60_000)))
 	return s
 }
 

@@ -18,6 +18,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 	"syscall"
 	"testing"
 
@@ -56,6 +57,7 @@ func Main(m *testing.M) {
 type Server struct {
 	Addr    string
 	TLS     *tls.Config // what a client needs, or nil
+	claim   *portClaim
 	dir     string
 	args    []string
 	process *exec.Cmd
@@ -80,11 +82,15 @@ func start(portOption string, args ...string) (*Server, error) {
 	if err != nil {
 		return nil, err
 	}
-	port := freePort()
+	claim, err := claimPort()
+	if err != nil {
+		return nil, errors.Join(err, os.Remove(dir))
+	}
 	s := &Server{
-		Addr: net.JoinHostPort(host, port),
-		dir:  dir,
-		args: slices.Concat(args, []string{"--bind", host, "--dir", dir, "--save", "", portOption, port}),
+		Addr:  net.JoinHostPort(host, claim.port),
+		claim: claim,
+		dir:   dir,
+		args:  slices.Concat(args, []string{"--bind", host, "--dir", dir, "--save", "", portOption, claim.port}),
 	}
 	if err := s.launch(); err != nil {
 		s.remove()
@@ -93,16 +99,37 @@ func start(portOption string, args ...string) (*Server, error) {
 	return s, nil
 }
 
-// freePort stays below the ephemeral range, where a connection could take the port during a restart.
-func freePort() string {
-	for {
-		port := strconv.Itoa(20000 + rand.IntN(12000))
-		if l, err := net.Listen("tcp", net.JoinHostPort(host, port)); err == nil {
-			l.Close()
-			return port
-		}
-	}
+// A portClaim keeps the tests of every process off a TCP port, also while no server listens on it.
+// Its lock is the UDP port of the same number.
+type portClaim struct {
+	port string
+	lock net.PacketConn
 }
+
+// forking is held to start a process and to try a port, since a child shares every socket until its program is loaded.
+var forking sync.Mutex
+
+// claimPort stays below the ephemeral range, where a connection could take the port during a restart.
+func claimPort() (_ *portClaim, err error) {
+	forking.Lock()
+	defer forking.Unlock()
+	for range 1000 {
+		c := &portClaim{port: strconv.Itoa(20000 + rand.IntN(12000))}
+		addr := net.JoinHostPort(host, c.port)
+		if c.lock, err = net.ListenPacket("udp", addr); err != nil {
+			continue
+		}
+		var trial net.Listener
+		if trial, err = net.Listen("tcp", addr); err == nil {
+			trial.Close()
+			return c, nil
+		}
+		c.release()
+	}
+	return nil, fmt.Errorf("no port is free: %w", err)
+}
+
+func (c *portClaim) release() { c.lock.Close() }
 
 func (s *Server) launch() error {
 	cmd := exec.Command(binary(), s.args...)
@@ -111,7 +138,10 @@ func (s *Server) launch() error {
 		return err
 	}
 	cmd.Stderr = cmd.Stdout
-	if err := cmd.Start(); err != nil {
+	forking.Lock()
+	err = cmd.Start()
+	forking.Unlock()
+	if err != nil {
 		return err
 	}
 	s.process = cmd
@@ -128,6 +158,7 @@ func (s *Server) launch() error {
 
 func (s *Server) remove() {
 	s.Kill()
+	s.claim.release()
 	os.RemoveAll(s.dir)
 }
 
@@ -151,6 +182,10 @@ func (s *Server) Restart(t testing.TB) {
 func (s *Server) Pause(t testing.TB) {
 	t.Helper()
 	require.NoError(t, s.process.Process.Signal(syscall.SIGSTOP))
+	// Until the signal takes effect, the server could still answer.
+	var status syscall.WaitStatus
+	_, err := syscall.Wait4(s.process.Process.Pid, &status, syscall.WUNTRACED, nil)
+	require.NoError(t, err)
 }
 
 // Resume undoes Pause.
@@ -178,7 +213,4 @@ func (s *Server) Client(t testing.TB) *redis.Client {
 	return client
 }
 
-func (s *Server) port() string {
-	_, port, _ := net.SplitHostPort(s.Addr)
-	return port
-}
+func (s *Server) port() string { return s.claim.port }
