@@ -66,7 +66,7 @@ func TestACallOnANewConnectionMovesTheTracking(t *testing.T) {
 func TestAProcessThatOnlyHitsNoticesThatTheNameHasMoved(t *testing.T) {
 	t.Parallel()
 	var n network
-	c := holding(t, n.client(t, redistest.Start(t)), textConfig{})
+	c := holding(t, n.client(t, redistest.Start(t)), brisk)
 	n.target.Store(&redistest.Start(t).Addr)
 	sees(t, c, "k", absent)
 }
@@ -85,7 +85,7 @@ func TestAServerThatTakesNoNewConnectionsIsStillTracked(t *testing.T) {
 func TestADemotedPrimaryAnswersNoReadUntilItIsPromoted(t *testing.T) {
 	t.Parallel()
 	ctx, s := t.Context(), redistest.Start(t)
-	c := holding(t, s.Client(t), textConfig{})
+	c := holding(t, s.Client(t), brisk)
 	s.Demote(t, redistest.Start(t))
 	time.Sleep(staleness)
 	_, _, err := c.Get(ctx, "k")

@@ -3,7 +3,6 @@
 package nearcache_test
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -55,13 +54,12 @@ type version struct {
 }
 
 func newWorkload(t *testing.T, config textConfig, newClient func() redis.UniversalClient) *workload {
-	config.MaxStaleness = cmp.Or(config.MaxStaleness, staleness)
 	w := &workload{admin: newClient(), staleness: config.MaxStaleness, onlooker: open(t, newClient(), config)}
 	w.primary, w.survivor = func() redis.UniversalClient { return w.admin }, w.admin
 	for range 3 {
 		client := newClient()
 		w.caches = append(w.caches, open(t, client, config))
-		w.counters = append(w.counters, open(t, client, nearcache.Config[string, int]{Namespace: "counters"}))
+		w.counters = append(w.counters, open(t, client, nearcache.Config[string, int]{Namespace: "counters", MaxStaleness: staleness}))
 	}
 	return w
 }
@@ -246,7 +244,7 @@ func TestThreeProcessesAgreeThroughFaults(t *testing.T) {
 	t.Parallel()
 	// The append-only file is written before each reply, so it survives a crash of the process.
 	s := redistest.Start(t, "--appendonly", "yes", "--appendfsync", "no")
-	w := newWorkload(t, textConfig{}, func() redis.UniversalClient { return s.Client(t) })
+	w := newWorkload(t, brisk, func() redis.UniversalClient { return s.Client(t) })
 	ctx, admin := t.Context(), s.Client(t)
 
 	w.lossless = true
@@ -271,7 +269,7 @@ func TestThreeProcessesAgreeThroughFaults(t *testing.T) {
 func TestThreeProcessesAgreeOverTLS(t *testing.T) {
 	t.Parallel()
 	s := redistest.StartTLS(t, "--appendonly", "yes", "--appendfsync", "no")
-	w := newWorkload(t, textConfig{}, func() redis.UniversalClient { return s.Client(t) })
+	w := newWorkload(t, brisk, func() redis.UniversalClient { return s.Client(t) })
 	w.lossless = true
 	w.through(t, func() {
 		require.NoError(t, s.Client(t).ClientKillByFilter(t.Context(), "type", "pubsub").Err())
@@ -280,7 +278,7 @@ func TestThreeProcessesAgreeOverTLS(t *testing.T) {
 }
 
 // forking leaves a loaded machine time to notice a new primary while the old one gives no sign.
-var forking = textConfig{MaxStaleness: 1500 * time.Millisecond, RedialInterval: 200 * time.Millisecond}
+var forking = textConfig{MaxStaleness: 3 * time.Second, RedialInterval: 200 * time.Millisecond}
 
 func TestThreeProcessesAgreeWhenTheNameMoves(t *testing.T) {
 	t.Parallel()

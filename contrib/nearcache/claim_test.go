@@ -18,7 +18,6 @@ import (
 
 // fleet returns caches that share nothing but the server.
 func fleet(t *testing.T, s *redistest.Server, size int, config textConfig) []*textCache {
-	config.MaxStaleness = time.Hour
 	caches := make([]*textCache, size)
 	for i := range caches {
 		caches[i] = open(t, s.Client(t), config)
@@ -132,9 +131,10 @@ func TestTheWaitForAHolderIsBounded(t *testing.T) {
 	holder, hasty := steady(t, s.Client(t)), open(t, s.Client(t), textConfig{LoadTimeout: 100 * time.Millisecond})
 	finish := startLoad(t, holder, "k")
 
+	patient := steady(t, s.Client(t))
 	brief, cancel := context.WithTimeout(t.Context(), 50*time.Millisecond)
 	defer cancel()
-	assert.ErrorIs(t, errorOf(steady(t, s.Client(t)).GetOrLoad(brief, "k", loaded("unused"))), context.DeadlineExceeded)
+	assert.ErrorIs(t, errorOf(patient.GetOrLoad(brief, "k", loaded("unused"))), context.DeadlineExceeded)
 
 	assert.Equal(t, "new", must(hasty.GetOrLoad(t.Context(), "k", loaded("new"))))
 	assert.Equal(t, "old", finish())

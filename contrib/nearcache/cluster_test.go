@@ -33,7 +33,7 @@ func TestCluster(t *testing.T) {
 	ctx, cluster := t.Context(), redistest.StartCluster(t)
 	// Reading from replicas is on, to show that the cache does not.
 	newClient := func() redis.UniversalClient { return cluster.Client(t, redis.ClusterOptions{ReadOnly: true}) }
-	writer, reader := open(t, newClient(), textConfig{}), open(t, newClient(), textConfig{})
+	writer, reader := steady(t, newClient()), steady(t, newClient())
 
 	t.Run("DeleteTag spans the nodes", func(t *testing.T) {
 		const keys = 100
@@ -77,6 +77,9 @@ func TestCluster(t *testing.T) {
 		}
 	})
 
+	// From here on slots move, which only heartbeats follow.
+	writer, reader = open(t, newClient(), brisk), open(t, newClient(), brisk)
+
 	t.Run("calls wait for a moving slot", func(t *testing.T) {
 		from, to := cluster.Primaries[1], cluster.Primaries[2]
 		key, slot := keyOn(t, writer, from)
@@ -96,7 +99,7 @@ func TestCluster(t *testing.T) {
 	})
 
 	t.Run("three processes agree", func(t *testing.T) {
-		w := newWorkload(t, textConfig{}, func() redis.UniversalClient { return cluster.Client(t, redis.ClusterOptions{}) })
+		w := newWorkload(t, brisk, func() redis.UniversalClient { return cluster.Client(t, redis.ClusterOptions{}) })
 		w.lossless = true
 		w.through(t, func() {
 			from, to := cluster.Primaries[2], cluster.Primaries[1]
@@ -136,7 +139,7 @@ func TestLoadersWorkBeforeAClusterIsFound(t *testing.T) {
 	s.Pause(t)
 	client := redis.NewClusterClient(&redis.ClusterOptions{Addrs: []string{s.Addr}})
 	defer client.Close()
-	c := create(t, client, textConfig{})
+	c := create(t, client, brisk)
 	eventually(t, func(collect *assert.CollectT) {
 		brief, cancel := context.WithTimeout(t.Context(), 50*time.Millisecond)
 		defer cancel()

@@ -40,11 +40,14 @@ type (
 	textConfig = nearcache.Config[string, string]
 )
 
-// create returns a cache that may not be ready.
+// brisk is for tests of heartbeats and leases. A busy machine can end its tracking at any moment.
+var brisk = textConfig{MaxStaleness: staleness}
+
+// create returns a cache that may not be ready. By default its lease outlasts the test.
 func create[K comparable, V any](t *testing.T, client redis.UniversalClient, config nearcache.Config[K, V]) *nearcache.Cache[K, V] {
 	t.Helper()
 	config.Namespace = cmp.Or(config.Namespace, "test")
-	config.MaxStaleness = cmp.Or(config.MaxStaleness, staleness)
+	config.MaxStaleness = cmp.Or(config.MaxStaleness, time.Hour)
 	config.Timeout = cmp.Or(config.Timeout, patience)
 	config.Logger = cmp.Or(config.Logger, slog.New(slog.DiscardHandler))
 	c, err := nearcache.New(client, config)
@@ -65,7 +68,7 @@ func open[K comparable, V any](t *testing.T, client redis.UniversalClient, confi
 // steady returns a cache whose lease outlasts the test, so that only announcements can end a copy.
 func steady(t *testing.T, client redis.UniversalClient) *textCache {
 	t.Helper()
-	return open(t, client, textConfig{MaxStaleness: time.Hour})
+	return open(t, client, textConfig{})
 }
 
 // dial returns a client that is closed when the test ends.
@@ -197,8 +200,8 @@ type network struct {
 	heldReply   atomic.Pointer[gate]   // holds the next reply to a script
 	heldRequest atomic.Pointer[gate]   // holds the next script on its way to the server
 
-	mu        sync.Mutex
-	dataConns []net.Conn
+	mu    sync.Mutex // held while dialling, so that cutData misses no connection to an earlier target
+	conns []*faultyConn
 }
 
 func (n *network) client(t *testing.T, s *redistest.Server) *redis.Client {
@@ -206,6 +209,8 @@ func (n *network) client(t *testing.T, s *redistest.Server) *redis.Client {
 }
 
 func (n *network) dial(ctx context.Context, kind, addr string) (net.Conn, error) {
+	n.mu.Lock()
+	defer n.mu.Unlock()
 	if target := n.target.Load(); target != nil {
 		addr = *target
 	}
@@ -213,15 +218,19 @@ func (n *network) dial(ctx context.Context, kind, addr string) (net.Conn, error)
 	if err != nil {
 		return nil, err
 	}
-	return &faultyConn{Conn: conn, network: n}, nil
+	faulty := &faultyConn{Conn: conn, network: n}
+	n.conns = append(n.conns, faulty)
+	return faulty, nil
 }
 
-// cutData closes the connections that have sent a heartbeat's probe or a script.
+// cutData closes all but the tracking connections.
 func (n *network) cutData() {
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	for _, conn := range n.dataConns {
-		conn.Close()
+	for _, conn := range n.conns {
+		if !conn.tracking.Load() {
+			conn.Close()
+		}
 	}
 }
 
@@ -229,7 +238,6 @@ type faultyConn struct {
 	net.Conn
 	network              *network
 	tracking, sentScript atomic.Bool
-	listed               sync.Once
 }
 
 func (c *faultyConn) Write(p []byte) (int, error) {
@@ -237,13 +245,6 @@ func (c *faultyConn) Write(p []byte) (int, error) {
 		c.tracking.Store(true)
 	}
 	c.sentScript.Store(bytes.Contains(p, []byte("\r\neval")))
-	if c.sentScript.Load() || bytes.Contains(p, []byte("\r\nnumsub\r\n")) {
-		c.listed.Do(func() {
-			c.network.mu.Lock()
-			defer c.network.mu.Unlock()
-			c.network.dataConns = append(c.network.dataConns, c.Conn)
-		})
-	}
 	if c.sentScript.Load() {
 		c.network.scriptTrips.Add(1)
 		if g := c.network.heldRequest.Swap(nil); g != nil {

@@ -73,7 +73,7 @@ func TestAFrozenNodeCostsABatchOnlyItsOwnKeys(t *testing.T) {
 	reachable := len(healthy.Client(t).Keys(ctx, "ember:*").Val())
 	require.NotZero(t, reachable)
 
-	c := open(t, client, textConfig{Timeout: 300 * time.Millisecond})
+	c := open(t, client, textConfig{Timeout: 300 * time.Millisecond, MaxStaleness: staleness})
 	frozen.Pause(t)
 	eventually(t, func(t *assert.CollectT) {
 		values, err := c.GetMany(ctx, keys)

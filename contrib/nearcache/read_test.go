@@ -36,7 +36,7 @@ func TestALocalHitDoesNotAllocate(t *testing.T) {
 
 func TestACopyDoesNotOutliveTheServersTTL(t *testing.T) {
 	t.Parallel()
-	const ttl = time.Second
+	const ttl = 3 * time.Second // the first read must reach the server in this time
 	s := redistest.Start(t)
 	var n network
 	c := steady(t, n.client(t, s))
@@ -58,7 +58,7 @@ func TestACopyDoesNotOutliveTheServersTTL(t *testing.T) {
 func TestAReplyThatRacedWithAChangeIsNotKept(t *testing.T) {
 	forEach(t, allChanges, func(t *testing.T, ch change, s *redistest.Server) {
 		var n network
-		writer, reader, admin := steady(t, s.Client(t)), open(t, n.client(t, s), textConfig{}), s.Client(t)
+		writer, reader, admin := steady(t, s.Client(t)), steady(t, n.client(t, s)), s.Client(t)
 		require.NoError(t, writer.Set(t.Context(), "k", "old", nearcache.Tags("tag")))
 		drained(t, reader, admin)
 

@@ -19,18 +19,19 @@ import (
 // holding returns a cache with a local copy of "old" at "k".
 func holding(t *testing.T, client redis.UniversalClient, config textConfig) *textCache {
 	t.Helper()
+	// The write comes before the tracking, so that no late announcement of it can end the copy.
+	require.NoError(t, client.Set(t.Context(), "ember:{test:0}k", "old", 0).Err())
 	c := open(t, client, config)
-	require.NoError(t, c.Set(t.Context(), "k", "old"))
-	time.Sleep(staleness / 3) // for the announcement of that write
 	holds(t, c, "k", "old")
 	return c
 }
 
 func TestACopyLastsThroughManyHeartbeats(t *testing.T) {
 	t.Parallel()
-	c := holding(t, redistest.Start(t).Client(t), textConfig{MaxStaleness: time.Second})
+	const lease = 4 * time.Second // a heartbeat may be late by two thirds of it
+	c := holding(t, redistest.Start(t).Client(t), textConfig{MaxStaleness: lease})
 	reads := c.Stats().ServerReads
-	time.Sleep(1500 * time.Millisecond)
+	time.Sleep(lease * 3 / 2)
 	assert.Equal(t, "old", get(c, "k"))
 	assert.Equal(t, reads, c.Stats().ServerReads)
 }
@@ -62,16 +63,16 @@ func TestCopiesEndWithinTheBound(t *testing.T) {
 			t.Parallel()
 			s := redistest.Start(t)
 			var n network
-			c := holding(t, n.client(t, s), textConfig{})
+			c := holding(t, n.client(t, s), brisk)
 			admin := fault(t, s, &n).Client(t)
 
 			require.NoError(t, admin.Set(t.Context(), must(c.ServerKey("k")), "new", 0).Err())
 			time.Sleep(staleness)
 			assert.Equal(t, "new", get(c, "k"))
+			eventually(t, func(t *assert.CollectT) { assert.Positive(t, c.Stats().TrackingFailures) })
 
 			n.silent.Store(false)
 			holds(t, c, "k", "new")
-			assert.Positive(t, c.Stats().TrackingFailures)
 			require.NoError(t, admin.Del(t.Context(), must(c.ServerKey("k"))).Err())
 			sees(t, c, "k", absent)
 		})
@@ -124,7 +125,7 @@ func TestWithoutTheServerWritesFailAndLoadersWork(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			ctx, s := t.Context(), redistest.Start(t)
-			config := nearcache.Config[string, int]{Timeout: 200 * time.Millisecond}
+			config := nearcache.Config[string, int]{Timeout: 200 * time.Millisecond, MaxStaleness: staleness}
 			before := open(t, s.Client(t), config)
 			outage.begin(s, t)
 			during := create(t, s.Client(t), config)

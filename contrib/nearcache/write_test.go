@@ -236,7 +236,7 @@ func reachesLimit[V constraints.Integer](t *testing.T, client *redis.Client, sta
 func TestAFullServerRefusesGrowthAndAllowsTheRest(t *testing.T) {
 	t.Parallel()
 	ctx, admin := t.Context(), redistest.Start(t).Client(t)
-	c := open(t, admin, textConfig{})
+	c := open(t, admin, brisk)
 	for _, key := range []string{"a", "b"} {
 		require.NoError(t, c.Set(ctx, key, "old", nearcache.Tags("tag")))
 	}
