@@ -58,11 +58,11 @@ func (p *phase) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 }
 
 // call asks for each page in turn until the phase ends.
-func (p *phase) call(cache *pageCache, origin string, first int) {
+func (p *phase) call(cache *pageCache, url string, first int) {
 	for i, start := first, time.Now(); time.Since(start) < phaseTime; i++ {
 		path := fmt.Sprintf("/page/%d", i%sitePages)
 		ctx, cancel := context.WithTimeout(context.Background(), patience)
-		page, fallback, err := cache.get(ctx, origin+path)
+		page, fallback, err := cache.get(ctx, url+path)
 		cancel()
 		switch {
 		case err != nil:
@@ -78,7 +78,13 @@ func (p *phase) call(cache *pageCache, origin string, first int) {
 	}
 }
 
-func run() ([]*phase, error) {
+// An origin behaves as its present phase says.
+type origin struct{ phase atomic.Pointer[phase] }
+
+func (o *origin) ServeHTTP(w http.ResponseWriter, r *http.Request) { o.phase.Load().ServeHTTP(w, r) }
+
+// run takes o, which client reaches at url, through the phases.
+func run(o *origin, client *http.Client, url string) ([]*phase, error) {
 	phases := []*phase{
 		{name: "healthy", version: 1},
 		{name: "slow", version: 1, delay: 400 * time.Millisecond},
@@ -86,26 +92,23 @@ func run() ([]*phase, error) {
 		{name: "recovering", version: 2},
 		{name: "recovered", version: 2},
 	}
-	var now atomic.Pointer[phase]
-	now.Store(phases[0])
-	origin := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { now.Load().ServeHTTP(w, r) }))
-	defer origin.Close()
-	cache, err := newPageCache(origin.Client(), fresh)
+	o.phase.Store(phases[0])
+	cache, err := newPageCache(client, fresh)
 	if err != nil {
 		return nil, err
 	}
 	defer cache.pages.Close()
 
 	for i := range sitePages {
-		if _, _, err := cache.get(context.Background(), fmt.Sprintf("%s/page/%d", origin.URL, i)); err != nil {
+		if _, _, err := cache.get(context.Background(), fmt.Sprintf("%s/page/%d", url, i)); err != nil {
 			return nil, err
 		}
 	}
 	for _, p := range phases {
-		now.Store(p)
+		o.phase.Store(p)
 		var wg sync.WaitGroup
 		for caller := range callers {
-			wg.Go(func() { p.call(cache, origin.URL, caller) })
+			wg.Go(func() { p.call(cache, url, caller) })
 		}
 		wg.Wait()
 	}
@@ -123,7 +126,10 @@ func report(out io.Writer, phases []*phase) error {
 }
 
 func main() {
-	phases, err := run()
+	o := new(origin)
+	server := httptest.NewServer(o)
+	phases, err := run(o, server.Client(), server.URL)
+	server.Close()
 	if err == nil {
 		err = report(os.Stdout, phases)
 	}

@@ -5,6 +5,7 @@ import (
 	"net/http/httptest"
 	"strings"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/assert"
@@ -13,9 +14,23 @@ import (
 	"github.com/ember/ember"
 )
 
+// A direct transport calls a handler with no socket between, which would keep a fake clock from moving.
+type direct struct{ http.Handler }
+
+func (d direct) RoundTrip(request *http.Request) (*http.Response, error) {
+	response := httptest.NewRecorder()
+	d.ServeHTTP(response, request)
+	return response.Result(), nil
+}
+
 func TestCallersAreServedThroughout(t *testing.T) {
-	phases, err := run()
-	require.NoError(t, err)
+	var phases []*phase
+	synctest.Test(t, func(t *testing.T) {
+		o := new(origin)
+		var err error
+		phases, err = run(o, &http.Client{Transport: direct{o}}, "http://origin.test")
+		require.NoError(t, err)
+	})
 	var out strings.Builder
 	require.NoError(t, report(&out, phases))
 	t.Log("\n" + out.String())
