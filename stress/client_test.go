@@ -51,7 +51,20 @@ func (c *client) end(e event, actions ...action) {
 
 func (c *client) duration() int64 { return (1 + c.random.Int64N(6)) * int64(c.tick()) }
 
+func (c *client) key() int {
+	if c.extends {
+		return c.random.IntN(2)
+	}
+	return c.random.IntN(watchedKeys)
+}
+
 func (c *client) terms() (t terms) {
+	if c.extends {
+		if c.random.IntN(3) == 0 {
+			return terms{keepTTL: true, tagged: true}
+		}
+		return terms{ttl: c.duration()}
+	}
 	if c.timed {
 		switch c.random.IntN(6) {
 		case 0:
@@ -86,7 +99,7 @@ func (t terms) options() (opts []ember.SetOption) {
 
 func (c *client) call() {
 	// Values are random, so that Incr's sums are distinct too.
-	e := event{key: c.random.IntN(watchedKeys), value: 1 + c.random.Int64N(1<<48), terms: c.terms()}
+	e := event{key: c.key(), value: 1 + c.random.Int64N(1<<48), terms: c.terms()}
 	c.begin(&e)
 	switch choice := c.random.IntN(100); {
 	case choice < 15 && c.deletesTags:

@@ -40,6 +40,7 @@ type scenario struct {
 	timed       bool // writes have TTLs and idle timeouts, and absences are cached
 	tags        bool
 	deletesTags bool // every write has the tag, and deletions of it overlap
+	extends     bool // calls crowd on two keys, and a write either sets a TTL, often in place, or keeps it in a new entry
 	clears      bool // ClearAsync is frequent
 	noListener  bool
 	realClock   bool
@@ -62,6 +63,7 @@ var scenarios = []scenario{
 	{name: "byte-limit", timed: true, tags: true, maxMemory: tideKeys * tideBytes},
 	{name: "tiny-limit", timed: true, realClock: true, manyShards: true, maxEntries: 4},
 	{name: "in-place", timed: true, tags: true, noListener: true},
+	{name: "extending", timed: true, tags: true, extends: true, noListener: true},
 	{name: "unheard-eviction", noListener: true, maxEntries: 40},
 }
 

@@ -70,7 +70,7 @@ var bugs = []bug{
 		"!at.Holds(e, t)", "t == nil || !BUG && !at.Holds(e, t)",
 	},
 	{
-		"an update overlooks a deadline that was moved in place", "in-place", "store.go",
+		"an update overlooks a deadline that was moved in place", "extending", "store.go",
 		"current.Lifetime().Limit == w.oldLimit", "BUG || current.Lifetime().Limit == w.oldLimit",
 	},
 	{
