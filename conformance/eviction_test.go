@@ -86,7 +86,8 @@ func TestPoliciesChooseTheSameVictims(t *testing.T) {
 			ember.VolatileTTL:    {50, []string{"soonest"}},
 			ember.NoEviction:     {50, nil},
 		}
-		pairs := map[ember.Policy]*pair{}
+		pairs, filledAt := map[ember.Policy]*pair{}, map[ember.Policy]int64{}
+		lruClock := func(t *testing.T, p *pair) int64 { return p.redis.info(t, "Server", "lru_clock") }
 		for policy := range expectations {
 			p := newPair(t, where, ember.WithSeed(1), ember.WithMaxMemory(1<<30))
 			if !p.setPolicy(t, policy) {
@@ -102,6 +103,7 @@ func TestPoliciesChooseTheSameVictims(t *testing.T) {
 					p.fill(t, group, px(2*time.Hour))
 				}
 			}
+			filledAt[policy] = lruClock(t, p)
 		}
 		time.Sleep(2500 * time.Millisecond) // once for all: Redis's LRU clock counts whole seconds
 
@@ -111,6 +113,8 @@ func TestPoliciesChooseTheSameVictims(t *testing.T) {
 				if p == nil {
 					t.Skip("this server lacks the policy")
 				}
+				// That clock moves on a timer, which a server that was not scheduled has yet to run.
+				require.True(t, waitFor(func() bool { return lruClock(t, p) != filledAt[policy] }))
 				p.fill(t, "rewritten", keepTTL)
 				for i := range groupSize {
 					p.same(t, touch(keyName("read", i)))

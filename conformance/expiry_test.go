@@ -49,11 +49,9 @@ func TestUnreadKeysExpire(t *testing.T) {
 		for i := range due {
 			p.same(t, set(keyName("due", i), 1, px(shortTTL)))
 		}
-		for deadline := time.Now().Add(patience); time.Now().Before(deadline); time.Sleep(20 * time.Millisecond) {
-			if p.redis.keyspace(t, "keys") == 2*kept && p.cache.Stats().ExpiredActive == due {
-				break
-			}
-		}
+		assert.True(t, waitFor(func() bool {
+			return p.redis.keyspace(t, "keys") == 2*kept && p.cache.Len() == 2*kept && p.cache.Stats().ExpiredActive == due
+		}))
 		assert.EqualValues(t, 2*kept, p.same(t, dbSize))
 		stats := p.cache.Stats()
 		assert.EqualValues(t, p.redis.info(t, "Stats", "expired_keys"), stats.Expired)

@@ -171,12 +171,15 @@ func (s *sequence) countInspection(found bool) {
 
 func (s *sequence) compareCounters() {
 	s.sameKeys(s.t, 1+s.random.IntN(100))
+	// Len counts an entry that the expiry cycle has removed until the cycle gives back its room.
+	keys := s.redis.keyspace(s.t, "keys")
+	waitFor(func() bool { return int64(s.cache.Len()) <= keys })
 	s.same(s.t, dbSize)
 	type counters struct{ keys, expires, hits, misses, expired, evicted int64 }
 	info := func(field string) int64 { return s.redis.info(s.t, "Stats", field) }
 	stats := s.cache.Stats()
 	require.Equal(s.t, counters{
-		s.redis.keyspace(s.t, "keys"), s.redis.keyspace(s.t, "expires"),
+		keys, s.redis.keyspace(s.t, "expires"),
 		info("keyspace_hits") - s.inspectedHits, info("keyspace_misses") - s.inspectedMisses,
 		info("expired_keys") - s.pastDeadlines, info("evicted_keys"),
 	}, counters{

@@ -35,13 +35,19 @@ func startServer(t *testing.T) server {
 
 	process := exec.CommandContext(t.Context(), program, "--port", "0", "--unixsocket", socket,
 		"--dir", dir, "--save", "", "--loglevel", "warning", "--latency-tracking", "no")
-	process.Stdout, process.Stderr = t.Output(), t.Output()
+	var log strings.Builder
+	process.Stdout, process.Stderr = &log, &log
 	require.NoError(t, process.Start())
 	t.Cleanup(func() { _ = process.Wait() }) // the end of the context has killed it
-	require.Eventually(t, func() bool {
+	listens := func() bool {
 		conn, err := net.Dial("unix", socket)
 		return err == nil && conn.Close() == nil
-	}, patience, 5*time.Millisecond, "the server did not start")
+	}
+	if !waitFor(listens) {
+		_ = process.Process.Kill()
+		_ = process.Wait() // completes the log
+		t.Fatalf("the server did not start:\n%s", &log)
+	}
 
 	client := redis.NewClient(&redis.Options{
 		Network: "unix", Addr: socket, Protocol: 2, PoolSize: 1, MaxRetries: -1, ReadTimeout: patience,
@@ -52,6 +58,16 @@ func startServer(t *testing.T) server {
 
 // patience is how long the tests wait for what should happen at once.
 const patience = 20 * time.Second
+
+// waitFor reports whether done came true with patience.
+func waitFor(done func() bool) bool {
+	for deadline := time.Now().Add(patience); !done(); time.Sleep(5 * time.Millisecond) {
+		if time.Now().After(deadline) {
+			return false
+		}
+	}
+	return true
+}
 
 // do returns the reply to a command. Errors that ember has no counterpart of fail the test.
 func (s server) do(t *testing.T, args ...any) reply {
