@@ -25,6 +25,9 @@ func (c *Cache[K, V]) WrapSerials() {
 // Flights returns the number of keys that are registered as being loaded.
 func (c *Cache[K, V]) Flights() int { return c.core.countFlights() }
 
+// Refreshing returns the number of background loads that are running.
+func (c *Cache[K, V]) Refreshing() int { return int(c.core.loads.refreshing.Load()) }
+
 func (c *core) countFlights() (n int) {
 	c.dict.eachShard(func(s *shard) { n += int(s.flights) })
 	_, failures := c.loads.failures.oldest()

@@ -252,7 +252,9 @@ func TestInvalidationIsNeverUndoneByARacingLoad(t *testing.T) {
 					}
 				}
 			})
-			require.NoError(t, c.Close()) // refreshes may still be in flight
+			// A refresh that is under way holds room, which would look like a leak.
+			require.Eventually(t, func() bool { return c.Refreshing() == 0 }, time.Minute, time.Millisecond)
+			require.NoError(t, c.Close())
 		})
 	}
 }

@@ -189,7 +189,7 @@ func (e *textless) Error() string { return e.cause.Error() }
 func TestFailuresEvictNothingFromAFullCache(t *testing.T) {
 	bubbleEach(t, evictingPolicies, func(t *testing.T, policy ember.Policy) {
 		const budget = 1 << 20
-		c := open[string, int](t, ember.WithMaxMemory(budget), ember.WithPolicy(policy), ember.WithTTL(time.Hour), ember.WithRetryDelay(time.Minute))
+		c := open[string, int](t, ember.WithMaxMemory(budget), ember.WithPolicy(policy), ember.WithTTL(time.Hour), ember.WithRetryDelay(time.Minute), ember.WithSeed(1))
 		for i := 0; c.Stats().Evicted < 500; i += 100 {
 			setRange(t, c, i, i+100, ember.Size(300))
 		}
@@ -206,7 +206,7 @@ func TestFailuresEvictNothingFromAFullCache(t *testing.T) {
 func TestWritesTakeRoomBackFromFailures(t *testing.T) {
 	bubbleEach(t, everyPolicy, func(t *testing.T, policy ember.Policy) {
 		const budget = 256 << 10
-		c := open[string, int](t, ember.WithMaxMemory(budget), ember.WithPolicy(policy), ember.WithRetryDelay(time.Minute))
+		c := open[string, int](t, ember.WithMaxMemory(budget), ember.WithPolicy(policy), ember.WithRetryDelay(time.Minute), ember.WithSeed(1))
 		failEach(t, c, 1000, yields(0, errSource))
 		require.Greater(t, c.Stats().FailureBytes, int64(budget*9/10))
 		setRange(t, c, 0, 100, ember.Size(budget/128))
@@ -243,7 +243,7 @@ func TestRetryDelayHoldsWhereNoRoomWasKeptFree(t *testing.T) {
 	const budget = 2 << 20
 	delay := ember.WithRetryDelay(time.Minute)
 	full := func(t *testing.T, opts ...ember.Option) *intCache {
-		c := open[string, int](t, append(opts, ember.WithOnRemove(func(string, int, ember.Cause) {}))...)
+		c := open[string, int](t, append(opts, ember.WithSeed(1), ember.WithOnRemove(func(string, int, ember.Cause) {}))...)
 		for i := 0; c.Stats().Evicted < 500; i += 100 {
 			setRange(t, c, i, i+100, ember.Size(300))
 		}
@@ -263,7 +263,7 @@ func TestRetryDelayHoldsWhereNoRoomWasKeptFree(t *testing.T) {
 		"in a budget that another cache has filled": func(t *testing.T) (_, _ *intCache) {
 			b, err := ember.NewBudget(budget)
 			require.NoError(t, err)
-			return open[string, int](t, ember.WithBudget(b), delay), full(t, ember.WithBudget(b))
+			return open[string, int](t, ember.WithBudget(b), ember.WithSeed(1), delay), full(t, ember.WithBudget(b))
 		},
 	}, func(t *testing.T, prepare func(*testing.T) (failing, holding *intCache)) {
 		c, holding := prepare(t)

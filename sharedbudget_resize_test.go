@@ -90,7 +90,7 @@ func TestOthersEvictWhatAVolatileMemberCannot(t *testing.T) {
 func TestABudgetThatCannotEvictFitsOnceEnoughIsDeleted(t *testing.T) {
 	bubbleEach(t, map[string]ember.Policy{"none": ember.NoEviction, "volatile": ember.VolatileLRU}, func(t *testing.T, policy ember.Policy) {
 		budget := openBudget(t)
-		c := open[int, int](t, ember.WithBudget(budget), ember.WithPolicy(policy))
+		c := open[int, int](t, ember.WithBudget(budget), ember.WithPolicy(policy), ember.WithSeed(1))
 		for key := range 10_000 {
 			mustSet(t, c, key, key)
 		}

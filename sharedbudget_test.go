@@ -31,7 +31,9 @@ func openBudget(t *testing.T) *ember.Budget {
 }
 
 // sizedInts opens a cache in which each value is the size of its entry.
+// It has a seed, since the sizes of its tables, and so the room that it leaves, depend on the hash.
 func sizedInts(t *testing.T, opts ...ember.Option) *ember.Cache[int, int] {
+	opts = append([]ember.Option{ember.WithSeed(1)}, opts...)
 	c, err := ember.New[int, int](append(opts, ember.WithSizer(func(_, size int) int64 { return int64(size) }))...)
 	require.NoError(t, err)
 	t.Cleanup(func() { c.Close() })
@@ -106,7 +108,7 @@ func TestADroppedMemberIsCollectedWhileOthersWrite(t *testing.T) {
 func TestRoomFollowsTheTraffic(t *testing.T) {
 	for _, policy := range []ember.Policy{ember.Adaptive, ember.AllKeysLRU, ember.AllKeysLFU, ember.VolatileLRU} {
 		synctest.Test(t, func(t *testing.T) {
-			opts := []ember.Option{ember.WithBudget(openBudget(t)), ember.WithPolicy(policy), ember.WithTTL(time.Hour), ember.WithSeed(1)}
+			opts := []ember.Option{ember.WithBudget(openBudget(t)), ember.WithPolicy(policy), ember.WithTTL(time.Hour)}
 			a, b := sizedInts(t, opts...), sizedInts(t, opts...)
 			for _, c := range []*ember.Cache[int, int]{a, b, a} {
 				readEvenly(t, c, 1500, 12_000)
@@ -117,7 +119,7 @@ func TestRoomFollowsTheTraffic(t *testing.T) {
 }
 
 func TestRoomGoesToTheCostlierMisses(t *testing.T) {
-	opts := []ember.Option{ember.WithBudget(openBudget(t)), ember.WithPolicy(ember.AdaptiveCost), ember.WithSeed(1)}
+	opts := []ember.Option{ember.WithBudget(openBudget(t)), ember.WithPolicy(ember.AdaptiveCost)}
 	cheap, costly := sizedInts(t, opts...), sizedInts(t, opts...)
 	for range 100 {
 		readEvenly(t, cheap, 1500, 200, ember.Cost(time.Millisecond))
@@ -143,7 +145,7 @@ func TestALargeLoadIsStoredInABudgetsIdleRoom(t *testing.T) {
 
 func TestAFloodTakesNoRoomFromEntriesThatAreRead(t *testing.T) {
 	b := ember.WithBudget(openBudget(t))
-	read, flooded := sizedInts(t, b, ember.WithSeed(1)), sizedInts(t, b, ember.WithSeed(1))
+	read, flooded := sizedInts(t, b), sizedInts(t, b)
 	for i := range 200 {
 		readEvenly(t, read, 750, 100)
 		setSized(t, flooded, i*100, (i+1)*100)
@@ -335,7 +337,7 @@ func TestNobodyEvictsForAValueThatABudgetCannotHold(t *testing.T) {
 	bubbleEach(t, map[string][]ember.Option{"heap": nil, "off the heap": {ember.WithOffHeap()}}, func(t *testing.T, storage []ember.Option) {
 		b := ember.WithBudget(openBudget(t))
 		other, c := sizedInts(t, b), sizedInts(t, b)
-		keeper := open[int, []byte](t, append(storage, b, ember.WithPolicy(ember.VolatileLRU))...)
+		keeper := open[int, []byte](t, append(storage, b, ember.WithPolicy(ember.VolatileLRU), ember.WithSeed(1))...)
 		for key := range 550 {
 			mustSet(t, keeper, key, make([]byte, sizedEntry))
 		}
