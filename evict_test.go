@@ -5,7 +5,6 @@ import (
 	"math"
 	"math/bits"
 	"math/rand/v2"
-	"runtime"
 	"slices"
 	"sync"
 	"testing"
@@ -355,32 +354,63 @@ func TestEvictionUnderAdaptiveSurvivesTheWrapOfItsStamp(t *testing.T) {
 
 // In so small a cache each admitted key is one tick.
 func TestSetIntoAnEmptyShardIsAdmittedOnce(t *testing.T) {
-	c := openInts(t, WithMaxEntries(20))
-	before := c.core.recency.Now()
-	require.NoError(t, c.Set(1, 1))
-	require.Equal(t, before+1, c.core.recency.Now())
+	synctest.Test(t, func(t *testing.T) {
+		c := openInts(t, WithMaxEntries(20))
+		before := c.core.recency.Now()
+		require.NoError(t, c.Set(1, 1))
+		require.Equal(t, before+1, c.core.recency.Now())
+	})
 }
 
 // With one evictor, a small write could otherwise end only after all the evictions of the large one.
+// The large one sweeps the shards in order, so unlocking them one at a time sets its pace on any number of processors.
 func TestSmallWriteGetsATurnDuringALargeWritesEvictions(t *testing.T) {
-	const limit, keys = 4 << 20, 80_000
-	for range 20 { // this goroutine may get no processor in time
-		c := openInts(t, WithMaxMemory(limit), WithPolicy(AllKeysLRU))
-		c.core.evictors.inUse.Store(1)
-		setSpan(t, c, 0, keys)
-		var large sync.WaitGroup
-		large.Go(func() { assert.NoError(t, c.Set(-1, 0, Size(limit*9/10))) })
-		for c.Stats().Evicted == 0 {
-			runtime.Gosched()
+	const limit, keys = 4 << 20, 40_000
+	c := openInts(t, WithMaxMemory(limit), WithPolicy(AllKeysLRU))
+	c.core.evictors.inUse.Store(1)
+	setSpan(t, c, 0, keys)
+	first, locked := &c.core.dict.shards[0], c.core.dict.shards[1:]
+	var writers sync.WaitGroup
+	write := func(key int, size int64) <-chan struct{} {
+		for c.core.dict.shardOf(c.hasher.Hash(key)) != first {
+			key++
 		}
-		setSpan(t, c, -2, -1)
-		meanwhile := c.Stats().Evicted
-		large.Wait()
-		if meanwhile < c.Stats().Evicted/2 {
+		done := make(chan struct{})
+		writers.Go(func() {
+			defer close(done)
+			assert.NoError(t, c.Set(key, 0, Size(size)))
+		})
+		return done
+	}
+	for i := range locked {
+		locked[i].mu.Lock()
+	}
+	defer func() {
+		for i := range locked {
+			locked[i].mu.Unlock()
+		}
+		writers.Wait()
+	}()
+
+	large := write(keys, limit*9/10)
+	require.Eventually(t, func() bool {
+		first.mu.Lock()
+		defer first.mu.Unlock()
+		return first.evicted > 0
+	}, time.Minute, time.Millisecond)
+	small := write(2*keys, 0)
+	for pause := 10 * time.Millisecond; len(locked) > 1; pause += 10 * time.Millisecond {
+		select {
+		case <-small:
 			return
+		case <-large:
+			require.FailNow(t, "the large write ended first")
+		case <-time.After(pause):
+			locked[0].mu.Unlock()
+			locked = locked[1:]
 		}
 	}
-	t.Error("the small write always waited")
+	t.Error("the small write waited")
 }
 
 func TestShardFillsACacheLine(t *testing.T) {
