@@ -457,24 +457,23 @@ func TestAdaptiveDoesAsWellWithConcurrentCallers(t *testing.T) {
 }
 
 func TestAdaptiveHistoryIsSmallSteadyAndMadeOnDemand(t *testing.T) {
-	for name, limit := range map[string]ember.Option{"entries": ember.WithMaxEntries(3000), "bytes": ember.WithMaxMemory(200 << 10)} {
-		t.Run("limited in "+name, func(t *testing.T) {
-			c := newClient(t, limit)
+	limits := map[string]ember.Option{"limited in entries": ember.WithMaxEntries(3000), "limited in bytes": ember.WithMaxMemory(200 << 10)}
+	bubbleEach(t, limits, func(t *testing.T, limit ember.Option) {
+		c := newClient(t, limit)
+		c.run(1000, c.newKey)
+		require.Zero(t, c.Stats().HistoryBytes, "before the first eviction")
+
+		for c.Stats().Evicted < 3000 {
 			c.run(1000, c.newKey)
-			require.Zero(t, c.Stats().HistoryBytes, "before the first eviction")
+		}
+		settled := c.Stats().HistoryBytes
+		assert.InDelta(t, 5.5, float64(settled)/float64(c.Len()), 1.5, "bytes an entry")
+		for range 20 {
+			c.run(250, c.newKey)
+			require.Equal(t, settled, c.Stats().HistoryBytes)
+		}
 
-			for c.Stats().Evicted < 3000 {
-				c.run(1000, c.newKey)
-			}
-			settled := c.Stats().HistoryBytes
-			assert.InDelta(t, 5.5, float64(settled)/float64(c.Len()), 1.5, "bytes an entry")
-			for range 20 {
-				c.run(250, c.newKey)
-				require.Equal(t, settled, c.Stats().HistoryBytes)
-			}
-
-			c.Clear()
-			assert.Zero(t, c.Stats().HistoryBytes, "after Clear")
-		})
-	}
+		c.Clear()
+		assert.Zero(t, c.Stats().HistoryBytes, "after Clear")
+	})
 }

@@ -69,21 +69,25 @@ func TestTheForecastIsWhatOtherSizesGet(t *testing.T) {
 }
 
 func TestTheForecastSeesWritesThatFollowNoMiss(t *testing.T) {
-	// Each token is taken 150 writes after it was stored, which is too late for a cache of 100.
-	c := sizedInts(t, ember.WithMaxEntries(100), ember.WithPolicy(ember.AllKeysLRU), ember.WithForecast())
-	for key := range 5000 {
-		setSized(t, c, key, key+1)
-		c.Take(key - 150)
-	}
-	stats := c.Stats()
-	assert.Less(t, stats.HitRatio(), 0.3)
-	assert.Greater(t, stats.Forecast.Double, 0.9)
+	synctest.Test(t, func(t *testing.T) {
+		// Each token is taken 150 writes after it was stored, which is too late for a cache of 100.
+		c := sizedInts(t, ember.WithMaxEntries(100), ember.WithPolicy(ember.AllKeysLRU), ember.WithForecast())
+		for key := range 5000 {
+			setSized(t, c, key, key+1)
+			c.Take(key - 150)
+		}
+		stats := c.Stats()
+		assert.Less(t, stats.HitRatio(), 0.3)
+		assert.Greater(t, stats.Forecast.Double, 0.9)
+	})
 }
 
 func TestTheForecastOfAnUnboundedCacheGoesByWhatItHolds(t *testing.T) {
-	c := sizedInts(t, ember.WithForecast(), ember.WithSeed(1))
-	readEvenly(t, c, 3000, 60_000)
-	stats := c.Stats()
-	assert.InDelta(t, stats.HitRatio(), stats.Forecast.Double, 0.02)
-	assert.InDelta(t, 0.5, stats.Forecast.Half, 0.12)
+	synctest.Test(t, func(t *testing.T) {
+		c := sizedInts(t, ember.WithForecast(), ember.WithSeed(1))
+		readEvenly(t, c, 3000, 60_000)
+		stats := c.Stats()
+		assert.InDelta(t, stats.HitRatio(), stats.Forecast.Double, 0.02)
+		assert.InDelta(t, 0.5, stats.Forecast.Half, 0.12)
+	})
 }

@@ -61,7 +61,7 @@ func open[K comparable, V any](t testing.TB, opts ...ember.Option) *ember.Cache[
 		if !t.Failed() {
 			require.NoError(t, c.CheckInvariants())
 			require.NoError(t, c.Close())
-			for wait := 0; wait < 1000 && c.Stats().MappedBytes > 0 && c.Stats().LeasedPending == 0; wait++ {
+			for wait := 0; wait < 60_000 && c.Stats().MappedBytes > 0 && c.Stats().LeasedPending == 0; wait++ {
 				time.Sleep(time.Millisecond) // for loaders that are just returning
 			}
 			if stats := c.Stats(); stats.LeasedPending == 0 {

@@ -157,7 +157,7 @@ func TestOffHeapReadsAllocateOnlyTheValue(t *testing.T) {
 	buffer := make([]byte, 0, 1<<20)
 	for _, size := range []int{100, 20_000, 600_000} {
 		mustSet(t, blobs, 1, blob(1, size))
-		assert.Zero(t, testing.AllocsPerRun(20, func() { ember.Append(blobs, buffer, 1) }), "size %d", size)
+		assert.Zero(t, testing.AllocsPerRun(100, func() { ember.Append(blobs, buffer, 1) }), "size %d", size)
 	}
 }
 
@@ -308,6 +308,7 @@ func TestOffHeapMemoryOfADroppedCacheGoesBack(t *testing.T) {
 	require.NoError(t, err)
 	require.NoError(t, c.Set(1, make([]byte, size)))
 	require.Greater(t, offheap.Resident(), int64(size))
+	runtime.KeepAlive(c)
 	require.Eventually(t, func() bool { runtime.GC(); return offheap.Resident() < size }, time.Minute, 10*time.Millisecond)
 }
 

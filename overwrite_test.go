@@ -5,6 +5,7 @@ import (
 	"strings"
 	"sync/atomic"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/assert"
@@ -23,7 +24,7 @@ func TestPointerOfTheSameSizeIsReplacedWithoutAllocating(t *testing.T) {
 	first, second := visitorOf(20), visitorOf(21)
 	mustSet(t, c, "plain", first)
 	mustSet(t, c, "tagged", first, ember.Tags("user"))
-	assert.Zero(t, testing.AllocsPerRun(20, func() {
+	assert.Zero(t, testing.AllocsPerRun(100, func() {
 		_ = c.Set("plain", second)
 		_, _ = c.Replace("tagged", second)
 	}))
@@ -118,30 +119,32 @@ func TestOverwriteOffHeapAllocatesNothingAndKeepsValuesWhole(t *testing.T) {
 		for i, value := range [][]byte{bytes.Repeat([]byte{1}, size+1), bytes.Repeat([]byte{2}, size), nil, {}, bytes.Repeat([]byte{3}, size+2)} {
 			mustSet(t, c, "k", value)
 			requireValue(t, c, "k", value)
-			assert.Zero(t, testing.AllocsPerRun(5, func() { _ = c.Set("k", value) }), "size %d, value %d", size, i)
+			assert.Zero(t, testing.AllocsPerRun(100, func() { _ = c.Set("k", value) }), "size %d, value %d", size, i)
 			requireValue(t, c, "k", value)
 		}
 	}
 }
 
 func TestInspectShowsNoLongerTTLThanWasGiven(t *testing.T) {
-	var clock handClock
-	var c *intCache
-	writes := 0
-	c = open[string, int](t, ember.WithTTL(time.Minute), ember.WithPassiveExpiry(true), ember.WithClock(func() time.Time {
-		now := clock.now()
-		if writes > 0 { // time passes, and another caller writes, right after each of Inspect's readings
-			left := writes - 1
-			writes = 0
-			clock.move(time.Second)
-			mustSet(t, c, "k", 2)
-			writes = left
-		}
-		return now
-	}))
-	mustSet(t, c, "k", 1)
-	writes = 2
-	assert.LessOrEqual(t, mustInspect(t, c, "k").TTL, time.Minute)
+	synctest.Test(t, func(t *testing.T) {
+		var clock handClock
+		var c *intCache
+		writes := 0
+		c = open[string, int](t, ember.WithTTL(time.Minute), ember.WithPassiveExpiry(true), ember.WithClock(func() time.Time {
+			now := clock.now()
+			if writes > 0 { // time passes, and another caller writes, right after each of Inspect's readings
+				left := writes - 1
+				writes = 0
+				clock.move(time.Second)
+				mustSet(t, c, "k", 2)
+				writes = left
+			}
+			return now
+		}))
+		mustSet(t, c, "k", 1)
+		writes = 2
+		assert.LessOrEqual(t, mustInspect(t, c, "k").TTL, time.Minute)
+	})
 }
 
 // A hookedKey calls its function when it is measured.

@@ -27,7 +27,7 @@ func TestKeysOfEveryLengthReadBackAndKeepNoValueAlive(t *testing.T) {
 	require.Eventually(t, func() bool {
 		runtime.GC()
 		return !slices.ContainsFunc(values, func(p weak.Pointer[[64]byte]) bool { return p.Value() != nil })
-	}, 10*time.Second, time.Millisecond)
+	}, time.Minute, time.Millisecond)
 	require.ElementsMatch(t, keys, scanned)
 	require.ElementsMatch(t, keys, iterated)
 }

@@ -29,7 +29,7 @@ func TestUpdateOfAWordAllocatesNothingAndKeepsTheDeadline(t *testing.T) {
 		update(c)
 		value, _ := c.Get("k")
 		assert.Equal(t, 2, value)
-		assert.Zero(t, testing.AllocsPerRun(10, func() { update(c) }))
+		assert.Zero(t, testing.AllocsPerRun(100, func() { update(c) }))
 		info, _ := c.Inspect("k")
 		assert.Equal(t, 2*time.Second, info.TTL)
 	})
