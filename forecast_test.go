@@ -25,7 +25,7 @@ func TestTheForecastIsWhatOtherSizesGet(t *testing.T) {
 		"under LFU":    {option: ember.WithPolicy(ember.AllKeysLFU)},
 		"with a TTL": {option: ember.WithTTL(5 * time.Second), between: func(_ ints, request, _ int) {
 			if request%1000 == 0 {
-				time.Sleep(time.Second)
+				elapse(time.Second)
 			}
 		}},
 		"with deletions": {option: ember.WithPolicy(ember.AllKeysLRU), between: func(c ints, request, key int) {

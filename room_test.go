@@ -79,7 +79,7 @@ func TestGrowingAValueEvictsOthers(t *testing.T) {
 	const budget = 64 << 10
 	growths := map[string]writingCall{"Set": (*intCache).Set, "Replace": replaceWrite, "Compute": computeWrite, "Refresh": creatingCalls["Refresh"]}
 	bubblePairs(t, evictingPolicies, growths, func(t *testing.T, policy ember.Policy, grow writingCall) {
-		c := open[string, int](t, ember.WithPolicy(policy), ember.WithMaxMemory(budget), ember.WithTTL(time.Hour))
+		c := open[string, int](t, ember.WithPolicy(policy), ember.WithMaxMemory(budget), ember.WithTTL(time.Hour), ember.WithSeed(1))
 		setRange(t, c, 0, 50, ember.Size(1000))
 		require.NoError(t, grow(c, "0", 7, ember.Size(budget/2)))
 		requireValue(t, c, "0", 7)
@@ -234,6 +234,11 @@ func TestBudgetIsRealHeap(t *testing.T) {
 
 func TestHeapStaysFlatUnderChurn(t *testing.T) {
 	const rounds = 20_000
+	// Under the race detector, hundreds of loaders' goroutines are idle at a time. The runtime never frees
+	// the record of a goroutine, so it is given enough of them first.
+	var started sync.WaitGroup
+	started.Add(2000)
+	together(2000, func(int) { started.Done(); started.Wait() })
 	forEach(t, map[string]func(c *intCache, key string){
 		"long TTLs": func(c *intCache, key string) { _ = c.Set(key, 1, ember.TTL(24*time.Hour)) },
 		"new tags":  func(c *intCache, key string) { _ = c.Set(key, 1, ember.Tags(key, "shared")) },
@@ -248,13 +253,20 @@ func TestHeapStaysFlatUnderChurn(t *testing.T) {
 		"failed load": func(c *intCache, key string) { _, _ = c.GetOrLoad(t.Context(), key, yields(0, errSource)) },
 	}, func(t *testing.T, step func(*intCache, string)) {
 		c := open[string, int](t, ember.WithMaxEntries(100), ember.WithNegativeTTL(time.Hour), ember.WithOnRemove(func(string, int, ember.Cause) {}))
+		goroutines := runtime.NumGoroutine()
+		heapAtRest := func() int64 {
+			for start := time.Now(); runtime.NumGoroutine() > goroutines; time.Sleep(time.Millisecond) {
+				require.Less(t, time.Since(start), time.Minute, "goroutines have leaked")
+			}
+			return heapInUse()
+		}
 		var warm int64
 		for i := range rounds {
 			if step(c, strconv.Itoa(i)); i == rounds/5 {
-				warm = heapInUse()
+				warm = heapAtRest()
 			}
 		}
-		assert.Less(t, heapInUse()-warm, int64(4*rounds), "the least leak, a word for each round, would be more")
+		assert.Less(t, heapAtRest()-warm, int64(4*rounds), "the least leak, a word for each round, would be more")
 	})
 }
 
