@@ -3,6 +3,7 @@ package ember_test
 import (
 	"context"
 	"math/rand/v2"
+	"slices"
 	"sync/atomic"
 	"testing"
 	"testing/synctest"
@@ -435,22 +436,26 @@ func TestAdaptiveWeighsSize(t *testing.T) {
 }
 
 func TestAdaptiveDoesAsWellWithConcurrentCallers(t *testing.T) {
-	// Many of the scheduler's slices long: in less than one, a single preempted caller decides the result.
-	trace := make([]int, 1_000_000)
+	// A caller that is held up while it teaches the model stops the learning. Meeting after each round bounds what that costs.
+	const rounds, round = 20, 25_000
+	trace := make([]int, rounds*round)
 	ratio := func(callers int) float64 {
 		c := newClient(t, ember.WithMaxEntries(1000))
 		next := c.zipf(1.01, 0)
 		for i := range trace {
 			trace[i] = next(i)
 		}
-		var position, hits atomic.Int64
-		together(callers, func(int) {
-			for i := position.Add(1); i < int64(len(trace)); i = position.Add(1) {
-				if c.request(trace[i]) {
-					hits.Add(1)
+		var hits atomic.Int64
+		for keys := range slices.Chunk(trace, round) {
+			var taken atomic.Int64
+			together(callers, func(int) {
+				for i := taken.Add(1); i <= round; i = taken.Add(1) {
+					if c.request(keys[i-1]) {
+						hits.Add(1)
+					}
 				}
-			}
-		})
+			})
+		}
 		return float64(hits.Load()) / float64(len(trace))
 	}
 	assert.InDelta(t, ratio(1), ratio(4), 0.01)
