@@ -198,7 +198,8 @@ func (c *core) claimFailureShare(need budget.Room, o *operation) bool {
 
 // failureCost returns about what a remembered failure keeps alive.
 func (c *core) failureCost(f *flight) int64 {
-	const mapSlot = 32
+	const word = int64(unsafe.Sizeof(f))
+	const mapSlot = 4 * word
 	bytes := mapSlot + c.layout.Cost(f.holder) + c.sizeOfKey(f.holder).Bytes
 	for _, size := range []uintptr{unsafe.Sizeof(flight{}), unsafe.Sizeof(failure{}), unsafe.Sizeof(list.Element{})} {
 		bytes += sizeof.Alloc(size, true)
@@ -209,7 +210,7 @@ func (c *core) failureCost(f *flight) int64 {
 	}
 	tagBytes, _ := sizeof.Of(f.inherited) // strings can always be measured
 	// An error may point to a request or a client that is in use, so it is judged by its text, which a wrapped one holds twice.
-	const errorHeaders = 64
+	const errorHeaders = 8 * word
 	return bytes + tagBytes + errorHeaders + 2*int64(len(f.err.Error()))
 }
 
