@@ -42,7 +42,8 @@ func (all kinds) run(t *testing.T) {
 // fillsItsBudget writes until the cache has evicted twice what it holds, while the service is in
 // use. Then what the collector frees when the cache is cleared must be close to the budget.
 func (k kind) fillsItsBudget(t *testing.T) {
-	cache, err := ember.New[int, any](ember.WithMaxMemory(budget), ember.WithLogger(slog.New(slog.DiscardHandler)))
+	// The seed fixes which writes are sampled, and so how soon sharing is found.
+	cache, err := ember.New[int, any](ember.WithMaxMemory(budget), ember.WithSeed(1), ember.WithLogger(slog.New(slog.DiscardHandler)))
 	require.NoError(t, err)
 	defer cache.Close()
 
@@ -54,10 +55,10 @@ func (k kind) fillsItsBudget(t *testing.T) {
 	}
 	stop()
 
-	stats, full := cache.Stats(), liveHeap()
+	stats, full := cache.Stats(), liveHeap(t)
 	cache.Clear()
 	require.Eventually(t, func() bool { return cache.Stats().LazyFreePending == 0 }, time.Minute, time.Millisecond)
-	held := full - liveHeap()
+	held := full - liveHeap(t)
 	t.Logf("heap is %d%% of the budget; %d entries, %d shared bytes, %d estimates", held*100/budget, stats.Entries, stats.SharedBytes, stats.EstimatedWrites)
 	assert.InEpsilon(t, budget, held, tolerance)
 	runtime.KeepAlive(k)
@@ -78,12 +79,20 @@ func (k kind) keepInUse() (stop func()) {
 	}
 }
 
-func liveHeap() int64 {
-	runtime.GC()
-	runtime.GC() // empties the pools
-	var stats runtime.MemStats
-	runtime.ReadMemStats(&stats)
-	return int64(stats.HeapAlloc)
+// liveHeap waits for a service to work off its backlog, since what is allocated during a collection counts as live.
+func liveHeap(t *testing.T) int64 {
+	var before, after runtime.MemStats
+	for deadline := time.Now().Add(time.Minute); time.Now().Before(deadline); {
+		runtime.ReadMemStats(&before)
+		runtime.GC()
+		runtime.GC() // empties the pools
+		runtime.ReadMemStats(&after)
+		if after.TotalAlloc-before.TotalAlloc < budget/100 {
+			return int64(after.HeapAlloc)
+		}
+	}
+	t.Fatal("the process does not stop allocating")
+	return 0
 }
 
 // must is for setting up, where an error is a fault in the test.
