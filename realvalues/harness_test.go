@@ -42,8 +42,7 @@ func (all kinds) run(t *testing.T) {
 // fillsItsBudget writes until the cache has evicted twice what it holds, while the service is in
 // use. Then what the collector frees when the cache is cleared must be close to the budget.
 func (k kind) fillsItsBudget(t *testing.T) {
-	// The seed fixes which writes are sampled, and so how soon sharing is found.
-	cache, err := ember.New[int, any](ember.WithMaxMemory(budget), ember.WithSeed(1), ember.WithLogger(slog.New(slog.DiscardHandler)))
+	cache, err := ember.New[int, any](ember.WithMaxMemory(budget), ember.WithLogger(slog.New(slog.DiscardHandler)))
 	require.NoError(t, err)
 	defer cache.Close()
 
