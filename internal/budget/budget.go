@@ -128,9 +128,20 @@ func (a *Account) Reserve(need Room, credit *Room, spare int64) bool {
 		credit.Entries += short
 	}
 	if short := need.Bytes - credit.Bytes; short > 0 {
-		limit := a.reservable.Load()
-		if !take(&a.bytes, short, limit-spare) {
-			return false
+		// The limit is read after the usage, so a writer that stalls across a freeze cannot raise a usage that has fallen since.
+		var limit int64
+		for {
+			used := a.bytes.Load()
+			if limit = a.reservable.Load(); limit == Unlimited {
+				a.bytes.Add(short)
+				break
+			}
+			if short > limit-spare-used {
+				return false
+			}
+			if a.bytes.CompareAndSwap(used, used+short) {
+				break
+			}
 		}
 		if now := a.reservable.Load(); now < limit && now < a.bytes.Load() {
 			a.bytes.Add(-short) // the room has gone to another cache
