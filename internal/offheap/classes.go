@@ -123,12 +123,7 @@ func (c *class) addPage(p *page, index int) *chunk {
 
 // free returns the chunk's page if that is now empty, and no longer c's.
 func (c *class) free(freed *chunk) (empty *page) {
-	if Poison.Load() {
-		rest := freed.bytes(c.size)[stampBytes:]
-		for i := range rest {
-			rest[i] = 0xdd
-		}
-	}
+	freed.poison(c.size)
 	p := pageOf(freed)
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -157,3 +152,12 @@ func (c *class) settle(p *page) (empty *page) {
 
 // Poison makes freed chunks be overwritten, so that tests notice one that is still read. The race detector does not see mapped memory.
 var Poison atomic.Bool
+
+func (c *chunk) poison(size int) {
+	if Poison.Load() {
+		rest := c.bytes(size)[stampBytes:]
+		for i := range rest {
+			rest[i] = 0xdd
+		}
+	}
+}

@@ -44,6 +44,7 @@ func (s *Store) Compact() bool {
 	}
 	s.compacting.Lock()
 	defer s.compacting.Unlock()
+	s.freeRecycled(classOf(c.size))
 	p, carved := c.beginDraining()
 	if p == nil {
 		return false

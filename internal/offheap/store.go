@@ -46,6 +46,9 @@ const (
 // A Store holds the entries of one cache. It is safe for concurrent use.
 type Store struct {
 	classes    []class
+	recycled   []atomic.Pointer[chunk] // by stripe and class; see recycle.go
+	closed     atomic.Bool
+	_          [64]byte
 	pages      pages
 	mover      Mover
 	compacting sync.Mutex
@@ -54,6 +57,7 @@ type Store struct {
 // New returns an empty Store, which has mapped nothing yet.
 func New(mover Mover) *Store {
 	s := &Store{classes: make([]class, len(classSizes)), mover: mover}
+	s.recycled = make([]atomic.Pointer[chunk], recycleStripes*len(classSizes))
 	s.pages.mappings = new(Mappings)
 	for i, size := range classSizes {
 		s.classes[i].size, s.classes[i].capacity = size, chunksPerPage(size)
@@ -67,8 +71,16 @@ func (s *Store) Mappings() *Mappings { return s.pages.mappings }
 // Resident returns about how much memory s holds.
 func (s *Store) Resident() int64 { return s.pages.mappings.resident.Load() }
 
-// ReleaseSpares gives back the few empty pages that s keeps for reuse. Once closed is set, it keeps none.
-func (s *Store) ReleaseSpares(closed bool) { s.pages.releaseSpares(closed) }
+// ReleaseSpares gives back the few chunks and empty pages that s keeps for reuse. Once closed is set, it keeps none.
+func (s *Store) ReleaseSpares(closed bool) {
+	if closed {
+		s.closed.Store(true)
+	}
+	for class := range s.classes {
+		s.freeRecycled(class)
+	}
+	s.pages.releaseSpares(closed)
+}
 
 // A plan says where the parts of an entry lie.
 type plan struct {
@@ -175,6 +187,9 @@ func (s *Store) Alloc(like *entry.Entry, keyLen, valueLen int) (*entry.Entry, er
 
 func (s *Store) allocFirst(size int) (*chunk, error) {
 	if size <= maxChunk {
+		if recycled := s.takeRecycled(classOf(size)); recycled != nil {
+			return recycled, nil
+		}
 		return s.allocChunk(size)
 	}
 	memory, err := s.Mappings().add(size)
@@ -330,7 +345,7 @@ func (s *Store) Free(e *entry.Entry) {
 	for i := 0; i < n && list[i] != 0; i++ {
 		s.freeChunk(pieceAt(&list[i]))
 	}
-	s.freeChunk(p.first(e))
+	s.recycle(p.first(e), classOf(size))
 }
 
 func (s *Store) freeChunk(c *chunk) {
