@@ -8,6 +8,7 @@ package sizeof
 // object, since a nil channel marks nothing, and an io.Writer may be a file or a buffer.
 
 import (
+	"context"
 	"reflect"
 	"slices"
 	"strings"
@@ -87,8 +88,8 @@ type activity uint8
 
 const (
 	passive activity = iota
-	// signalling is an object whose only markers are channels of empty structs. It may be a worker
-	// with a channel to stop it, or a result with a channel that says that it is ready.
+	// signalling is an object whose only markers are channels of empty structs or functions that cancel. It may be
+	// a worker with a way to stop it, or a result with a channel that says that it is ready.
 	signalling
 	serving
 )
@@ -99,10 +100,15 @@ type marker struct {
 	dynamic stepKind
 }
 
-// markers returns the markers of t. Only an object with a lock is taken for a pool of services.
+// cancels reports whether t is a function that cancels a context, which stands in for a channel that stops a worker.
+func cancels(t reflect.Type) bool {
+	return t == reflect.TypeFor[context.CancelFunc]() || t == reflect.TypeFor[context.CancelCauseFunc]()
+}
+
+// markers returns the markers of t. Only an object with a lock is taken for a pool of services, or for the owner of a context.
 func (c *planner) markers(t reflect.Type, locked bool) []marker {
 	switch kind := t.Kind(); {
-	case kind == reflect.Chan && t.Elem().Size() == 0:
+	case kind == reflect.Chan && t.Elem().Size() == 0, locked && cancels(t):
 		return []marker{{means: signalling}}
 	case kind == reflect.Chan, (kind == reflect.Pointer || kind == reflect.Interface) && isConnection(t):
 		return []marker{{means: serving}}

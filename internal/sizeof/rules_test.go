@@ -32,7 +32,12 @@ func TestWhatMarksAService(t *testing.T) {
 		sync.Mutex
 		idle []*holder[net.Conn]
 	}
+	type client struct {
+		sync.Mutex
+		stop context.CancelFunc
+	}
 	for _, service := range []any{
+		&holder[client]{client{stop: func() {}}, make([]byte, 1<<20)},
 		holding(make(chan int)), holding(make(chan struct{})), holding(conn), holding(os.Stderr), holding[io.Writer](os.Stderr),
 		holding(struct{ inner chan<- string }{make(chan string)}), holding([]net.Conn{conn}), holding(map[string]chan int{}),
 		&holder[pool]{pool{idle: []*holder[net.Conn]{}}, make([]byte, 1<<20)},
@@ -42,7 +47,7 @@ func TestWhatMarksAService(t *testing.T) {
 	}
 	for _, data := range []any{
 		holding[chan int](nil), holding[net.Conn](nil), holding[io.Writer](new(bytes.Buffer)), holding(func() {}),
-		holding(context.Background()), holding(holding(make(chan int))),
+		holding(context.Background()), holding[context.CancelFunc](func() {}), holding(holding(make(chan int))),
 	} {
 		assert.InDelta(t, 1<<20, heapOf(t, &pointsTo{data}), 200, "%T", data)
 	}
