@@ -118,7 +118,7 @@ func (c *core) learnEviction(v *evictor, meta entry.Meta, victim pool.Candidate,
 	if v.untilResize <= 0 {
 		v.untilResize, v.meanBytes = evictionsPerResize, c.budget.Bytes()/int64(max(v.entries, 1))
 		c.budget.ReleaseBytes(c.model.Resize(v.entries, func(bytes int64) bool {
-			return c.budget.ReserveOverhead(bytes, c.budget.Limit().Bytes, true)
+			return c.budget.ReserveOverhead(bytes, c.budget.MaxBytes(), true)
 		}))
 	}
 }

@@ -51,15 +51,20 @@ type dict struct {
 // A shard is the writers' side of a part of the dict. Its lock guards its fields, all changes to its
 // tables, and its flights and holds. It fills one cache line, and has no pointers so that the allocator gives it no header.
 type shard struct {
-	mu                briefMutex
-	count             int
-	timed             int   // entries that can expire
-	bytes             int64 // the cost of the entries
+	mu briefMutex
+	contents
 	evicted, expired  uint64
 	flights           int32  // registered in core.loads
 	serial            uint32 // of its latest entry off the heap
 	absences          int32  // entries that cache an ErrNotFound
 	index, firstTable uint8  // in dict.shards and dict.tables
+}
+
+// contents counts the entries of a shard, or of the dict.
+type contents struct {
+	count int
+	timed int   // entries that can expire
+	bytes int64 // the cost of the entries
 }
 
 // A briefMutex is mostly held for tens of nanoseconds. sync.Mutex looks again only after a pause
@@ -111,6 +116,12 @@ func (d *dict) eachShard(visit func(*shard)) {
 		visit(s)
 		s.mu.Unlock()
 	}
+}
+
+// total adds up the shards, each at a moment of its own.
+func (d *dict) total() (sum contents) {
+	d.eachShard(func(s *shard) { sum = contents{sum.count + s.count, sum.timed + s.timed, sum.bytes + s.bytes} })
+	return sum
 }
 
 // inDict reports whether e is in the dict. Off the heap, the lock is held.
@@ -189,7 +200,7 @@ func (c *core) resizeOnWrite(s *shard, t *table.Table, o *operation) {
 	if t.Len() == 1 && s.count == 0 {
 		return // left to the background, or a shard that is often empty would keep making tables
 	}
-	ceiling := c.budget.Limit().Bytes
+	ceiling := c.budget.MaxBytes()
 	if o.reclaiming {
 		ceiling = c.budget.Ceiling()
 	}
@@ -302,7 +313,7 @@ func (c *core) hurryResize(hash uint32) {
 		s := c.dict.shardOf(hash)
 		s.mu.Lock()
 		defer s.mu.Unlock()
-		c.resize(s, backgroundSteps, c.budget.Limit().Bytes)
+		c.resize(s, backgroundSteps, c.budget.MaxBytes())
 	}
 }
 

@@ -94,7 +94,7 @@ type sweep struct {
 
 // startSweep begins to work off the excess over the limit, in place of any sweep under way, whose regions it keeps.
 func (c *core) startSweep() {
-	used, limit := c.budget.Bytes(), c.budget.Limit().Bytes
+	used, limit := c.budget.Bytes(), c.budget.MaxBytes()
 	if c.offHeap != nil || used-limit <= used/32 {
 		return // it has no spans, or the excess is not worth a walk
 	}

@@ -221,9 +221,8 @@ func (c *core) awaitVictims(cfg *config) bool {
 	if cfg.budget == nil || cfg.policy == NoEviction {
 		return false
 	}
-	used, kept, victims := c.budget.Bytes(), c.overheadBytes(), 0
-	c.dict.eachShard(func(s *shard) { kept, victims = kept+s.bytes, victims+cfg.policy.evictable(s) })
-	if used <= kept && victims == 0 {
+	used, overhead, stored := c.budget.Bytes(), c.overheadBytes(), c.dict.total()
+	if used <= overhead+stored.bytes && cfg.policy.evictable(stored) == 0 {
 		return false
 	}
 	runtime.Gosched()
@@ -255,7 +254,7 @@ func (c *core) endReclaiming(cfg *config) {
 		c.ticker.Wake()
 	case over:
 		m.RanOut()
-	case cfg.policy.volatile() && m.Stuck() && c.hasTimedEntries():
+	case cfg.policy.volatile() && m.Stuck() && c.dict.total().timed > 0:
 		m.HasVictims()
 	}
 	if !c.budget.Frozen() {
@@ -264,11 +263,6 @@ func (c *core) endReclaiming(cfg *config) {
 	if stalled := m.Stalled(); cfg.policy.class() == table.Timed && c.budget.Frozen() {
 		c.shrinkTablesUnpaid(stalled)
 	}
-}
-
-func (c *core) hasTimedEntries() (found bool) {
-	c.dict.eachShard(func(s *shard) { found = found || s.timed > 0 })
-	return found
 }
 
 // shrinkTablesUnpaid shrinks the sparse tables of a frozen cache that has no victims to pay for the smaller ones. That raises

@@ -92,15 +92,15 @@ func (p Policy) class() table.Class {
 // mayEvict reports whether p may evict e while it is live.
 func (p Policy) mayEvict(e *entry.Entry) bool { return p != NoEviction && (!p.volatile() || e.Timed()) }
 
-// evictable returns how many of s's entries p may evict. The lock is held.
-func (p Policy) evictable(s *shard) int {
+// evictable returns how many of some entries p may evict.
+func (p Policy) evictable(of contents) int {
 	switch {
 	case p == NoEviction:
 		return 0
 	case p.volatile():
-		return s.timed
+		return of.timed
 	}
-	return s.count
+	return of.count
 }
 
 func (p Policy) format() fieldFormat {

@@ -268,7 +268,7 @@ func (c *core) clear(cause Cause) *job {
 		j.objects += int64(s.count - int(s.absences))
 		j.bytes += freed.Bytes
 		c.counts.absences.Add(-int64(s.absences))
-		s.count, s.timed, s.absences, s.bytes = 0, 0, 0, 0
+		s.contents, s.absences = contents{}, 0
 		freed.Bytes += c.endFlights(s)
 		c.budget.Release(freed)
 	})

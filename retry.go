@@ -160,7 +160,7 @@ func (c *core) rememberFailure(f *flight, err error, tags []string) {
 	}
 	fits := c.budget.Reserve(need, &o.credit, c.budget.Wanted())
 	fits = fits || c.claimFailureShare(need, &o)
-	for !fits && need.Bytes <= c.budget.Limit().Bytes/failureShare && c.forgetFailure(&o) {
+	for !fits && need.Bytes <= c.budget.MaxBytes()/failureShare && c.forgetFailure(&o) {
 		fits = c.budget.Reserve(need, &o.credit, c.budget.Wanted())
 	}
 	s := c.dict.shardOf(f.holder.Hash())
@@ -240,7 +240,7 @@ func (c *core) unusedFailureShare(cfg *config) int64 {
 // forgetExcessFailure is forgetFailure if failures take more than their share.
 func (c *core) forgetExcessFailure(o *operation) bool {
 	bytes := c.loads.failures.bytes.Load()
-	return bytes != 0 && bytes > c.budget.Limit().Bytes/failureShare && c.forgetFailure(o)
+	return bytes != 0 && bytes > c.budget.MaxBytes()/failureShare && c.forgetFailure(o)
 }
 
 // forgetOldFailures spends up to limit on forgetting failures that no longer matter, and reports whether any are left.

@@ -119,24 +119,17 @@ func (c *core) confirmFull(w *write, e *entry.Entry, need budget.Room) error {
 		return nil
 	}
 	policy, limit, bytesBefore := w.op.cfg.policy, c.budget.Limit(), c.budget.Bytes()
-	var stored budget.Room
-	victims, changed := 0, false
 	c.dict.eachShard(func(s *shard) {
 		for s.count <= 1 && c.resize(s, backgroundSteps, limit.Bytes) {
 			continue // every byte may be needed
 		}
-		stored.Entries += int64(s.count)
-		stored.Bytes += s.bytes
-		victims += policy.evictable(s)
-		if s == c.dict.shardOf(w.hash) {
-			current, _ := c.findKeyLocked(e)
-			changed = !c.same(current, w.stored)
-		}
 	})
+	total := c.dict.total()
+	victims := policy.evictable(total)
 	if w.stored != nil && policy.mayEvict(w.stored) {
 		victims--
 	}
-	if changed || victims > 0 {
+	if current, _ := c.findKeyOf(e); !c.same(current, w.stored) || victims > 0 {
 		return nil
 	}
 	need.Bytes += c.bytesForGrowth(w)
@@ -145,7 +138,7 @@ func (c *core) confirmFull(w *write, e *entry.Entry, need budget.Room) error {
 		c.forgetFailure(&w.op)
 		c.releaseCredit(&w.op)
 	}
-	stored.Bytes += c.overheadBytes()
+	stored := budget.Room{Entries: int64(total.count), Bytes: total.bytes + c.overheadBytes()}
 	roomLeft := fits(need.Entries, stored.Entries, limit.Entries) && fits(need.Bytes, stored.Bytes, limit.Bytes)
 	if c.budget.Bytes() < bytesBefore || roomLeft && (need.Bytes <= 0 || !c.stalled()) {
 		runtime.Gosched()
