@@ -136,13 +136,13 @@ func (c *core) inDict(e *entry.Entry) bool {
 
 // prefetch asks for the buckets of the hashes, and on the heap then for their entries.
 func (c *core) prefetch(hashes []uint32) {
-	const keyEnd = 48 // from an entry's header, for most keys and values
+	const usualBytes = 64 // of an entry, up to the end of its key
 	for _, hash := range hashes {
 		c.dict.tableFor(hash).Prefetch(hash)
 	}
 	if c.offHeap == nil {
 		for _, hash := range hashes {
-			c.dict.tableFor(hash).PrefetchEntry(hash, keyEnd)
+			c.dict.tableFor(hash).PrefetchEntry(hash, usualBytes)
 		}
 	}
 }

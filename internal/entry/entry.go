@@ -103,6 +103,7 @@ const (
 	Stored                      // it is off the heap; see offheap.go
 	Copy                        // it is a copy of such an entry
 	wallLimit                   // the limit is a wall reading
+	oneLink                     // it has exactly one tag, so its cost is known without reading its links
 
 	flagBits = iota
 )
@@ -125,7 +126,7 @@ func (e *Entry) Flags() Flags {
 // InitSize gives an unpublished entry with HasSize its cost and flags.
 func (e *Entry) InitSize(cost int64, flags Flags) {
 	word := e.sizeWord(Meta(e.meta))
-	*word = cost<<flagBits | int64(flags|Flags(*word)&wallLimit)
+	*word = cost<<flagBits | int64(flags|Flags(*word)&(wallLimit|oneLink))
 }
 
 // Present reports whether e, which may be nil, holds a value.
@@ -147,11 +148,25 @@ func (e *Entry) extras() *extras {
 // InitExtras gives an unpublished entry with HasExtras links for that many tags, and its shares.
 func (e *Entry) InitExtras(links int, shares *sizeof.Shares) {
 	*e.extras() = extras{links: tags.NewLinks(links), other: unsafe.Pointer(shares)}
+	if links == 1 {
+		*e.word(2) |= int64(oneLink)
+	}
 }
 
 // InheritTags gives an unpublished entry with HasExtras the very links of the entry that it is to replace.
 // A link names its entry by hash, so it serves either.
-func (e *Entry) InheritTags(old *Entry) { e.extras().links = old.extras().links }
+func (e *Entry) InheritTags(old *Entry) {
+	e.extras().links = old.extras().links
+	*e.word(2) |= *old.word(2) & int64(oneLink)
+}
+
+// linksCost returns the bytes that the links of an entry with HasExtras take.
+func (e *Entry) linksCost() int64 {
+	if Flags(*e.word(2))&oneLink != 0 {
+		return tags.LinksCost(1)
+	}
+	return e.Tags().Cost()
+}
 
 // HasTags reports whether e, which may be nil, has any tag. It does not read the links.
 func (e *Entry) HasTags() bool { return e != nil && e.Has(HasExtras) && e.extras().links != nil }

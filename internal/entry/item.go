@@ -287,7 +287,7 @@ func (l *Layout) OwnCost(e *Entry) int64 {
 		size, scan = l.textSize+uintptr(len(l.text(e)))&^(textStep-1), l.valueScan
 	}
 	if shape&HasExtras != 0 {
-		return allocated(size, shape.words(), true, true) + e.Tags().Cost()
+		return allocated(size, shape.words(), true, true) + e.linksCost()
 	}
 	return allocated(size, shape.words(), false, scan)
 }

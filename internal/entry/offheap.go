@@ -14,6 +14,9 @@ import (
 // HeaderBytes is the size of an Entry.
 const HeaderBytes = int(valueOffset)
 
+// UsualPrefixBytes is the size of a deadline and a size, the optional parts that most entries have.
+const UsualPrefixBytes = 16
+
 // PrefixBytes returns the size of the optional parts of s.
 func (s Shape) PrefixBytes() int {
 	if s&HasExtras != 0 {

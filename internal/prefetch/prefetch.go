@@ -12,6 +12,10 @@ const lineBytes = 64
 func Line(p unsafe.Pointer) { lines(uintptr(p), 1) }
 
 // Bytes asks for the cache lines of n bytes from p on.
-func Bytes(p unsafe.Pointer, n int) {
-	lines(uintptr(p), int((uintptr(p)%lineBytes+uintptr(n)+lineBytes-1)/lineBytes))
+func Bytes(p unsafe.Pointer, n int) { Around(p, 0, n) }
+
+// Around is Bytes for n bytes that start some bytes before p.
+func Around(p unsafe.Pointer, before uintptr, n int) {
+	start := uintptr(p) - before
+	lines(start, int((start%lineBytes+uintptr(n)+lineBytes-1)/lineBytes))
 }

@@ -103,7 +103,7 @@ func (t *Table) PrefetchEntry(hash uint32, bytes int) (e *entry.Entry) {
 		b := &t.buckets[t.Home(hash)]
 		if m := b.Control().Matches(hash); m != 0 {
 			e = b.Entry(m.First())
-			prefetch.Bytes(unsafe.Pointer(e), bytes)
+			prefetch.Around(unsafe.Pointer(e), entry.UsualPrefixBytes, bytes)
 		}
 	}
 	return e

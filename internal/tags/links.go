@@ -41,9 +41,10 @@ func (l *Link) All() Links {
 }
 
 // Cost returns the bytes that the links take.
-func (links Links) Cost() int64 {
-	return sizeof.Alloc(uintptr(len(links))*unsafe.Sizeof(Link{}), true)
-}
+func (links Links) Cost() int64 { return LinksCost(len(links)) }
+
+// LinksCost returns the bytes that n links take.
+func LinksCost(n int) int64 { return sizeof.Alloc(uintptr(n)*unsafe.Sizeof(Link{}), true) }
 
 // Names returns the names of the tags.
 func (links Links) Names() []string {
