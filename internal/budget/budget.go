@@ -128,26 +128,31 @@ func (a *Account) Reserve(need Room, credit *Room, spare int64) bool {
 		credit.Entries += short
 	}
 	if short := need.Bytes - credit.Bytes; short > 0 {
-		// The limit is read after the usage, so a writer that stalls across a freeze cannot raise a usage that has fallen since.
-		var limit int64
-		for {
-			used := a.bytes.Load()
-			if limit = a.reservable.Load(); limit == Unlimited {
-				a.bytes.Add(short)
-				break
-			}
-			if short > limit-spare-used {
-				return false
-			}
-			if a.bytes.CompareAndSwap(used, used+short) {
-				break
-			}
-		}
-		if now := a.reservable.Load(); now < limit && now < a.bytes.Load() {
-			a.bytes.Add(-short) // the room has gone to another cache
+		if !a.reserveBytes(short, spare) {
 			return false
 		}
 		credit.Bytes += short
+	}
+	return true
+}
+
+// reserveBytes reads the limit after the usage, so a writer that stalls across a freeze cannot raise a usage that has fallen since.
+func (a *Account) reserveBytes(bytes, spare int64) bool {
+	limit := a.reservable.Load()
+	if limit == Unlimited {
+		a.bytes.Add(bytes)
+	}
+	for taken := limit == Unlimited; !taken; {
+		used := a.bytes.Load()
+		limit = a.reservable.Load()
+		if bytes > limit-spare-used {
+			return false
+		}
+		taken = a.bytes.CompareAndSwap(used, used+bytes)
+	}
+	if now := a.reservable.Load(); now < limit && now < a.bytes.Load() {
+		a.bytes.Add(-bytes) // the room has gone to another cache
+		return false
 	}
 	return true
 }
@@ -187,7 +192,7 @@ func (a *Account) ReleaseEvicted(r Room) {
 
 // SetAside takes bytes for a table without an eviction, though the account is frozen. It keeps within the Ceiling.
 func (a *Account) SetAside(bytes int64) {
-	if a.takeUnder(bytes, a.Ceiling()) {
+	if a.takeUnder(bytes, a.Ceiling(), true) {
 		a.aside.Add(bytes)
 	}
 }
@@ -203,39 +208,30 @@ func (a *Account) takeAside(bytes int64) bool {
 	return aside >= bytes && a.aside.CompareAndSwap(aside, aside-bytes)
 }
 
-func (a *Account) takeUnder(bytes, ceiling int64) bool {
+// takeUnder takes bytes if the usage then stays within ceiling, and the account is frozen or not as the caller found it.
+func (a *Account) takeUnder(bytes, ceiling int64, frozen bool) bool {
 	for taken := false; !taken; {
 		used := a.bytes.Load()
 		if limit := a.maxBytes.Load(); used <= limit {
 			ceiling = min(ceiling, limit) // an account that has come to fit must stay so
 		}
-		if bytes > ceiling-used {
+		if bytes > ceiling-used || a.frozen.Load() != frozen {
 			return false
 		}
 		taken = a.bytes.CompareAndSwap(used, used+bytes)
 	}
-	if a.bytes.Load() > max(a.maxBytes.Load(), a.bytesWhenLowered.Load()) {
+	if a.frozen.Load() != frozen || a.bytes.Load() > max(a.maxBytes.Load(), a.bytesWhenLowered.Load()) {
 		a.bytes.Add(-bytes) // the ceiling was out of date
 		return false
 	}
 	return true
 }
 
-// takeUnlessFrozen is takeUnder, but gives the bytes back if the account was frozen meanwhile.
-func (a *Account) takeUnlessFrozen(bytes, ceiling int64) bool {
-	taken := a.takeUnder(bytes, ceiling)
-	if taken && a.frozen.Load() {
-		a.bytes.Add(-bytes)
-		return false
-	}
-	return taken
-}
-
 // ReserveOverhead reserves bytes for a table or for history, if the usage then stays within ceiling.
 // If they do not fit and the need is pressing, they are Wanted.
 func (a *Account) ReserveOverhead(bytes, ceiling int64, pressing bool) bool {
 	wanted, frozen := a.wanted.Load(), a.frozen.Load()
-	if frozen && a.takeAside(bytes) || !frozen && a.takeUnlessFrozen(bytes, ceiling) {
+	if frozen && a.takeAside(bytes) || !frozen && a.takeUnder(bytes, ceiling, false) {
 		if wanted != 0 {
 			a.wanted.Store(0) // whoever still wants room will ask again
 		}
