@@ -191,6 +191,7 @@ type flood struct {
 	tokenEvery     int  // writes
 	quietTurnovers int  // before the first token
 	strangersAsk   bool // strangers miss their keys before they write them
+	usersAsk       bool // so do the others
 	hotKeys        int  // one of which is requested with each write
 }
 
@@ -199,7 +200,7 @@ func (f flood) lostShare(c *client, read func(*client, int) (int, bool)) float64
 	first, lost, tokens := f.quietTurnovers*f.entries, 0, 0
 	isToken := func(i int) bool { return i >= first && i%f.tokenEvery == 0 }
 	for i := range first + 4*f.entries {
-		if f.strangersAsk && !isToken(i) {
+		if isToken(i) && f.usersAsk || !isToken(i) && f.strangersAsk {
 			c.request(-1 - i)
 		} else {
 			require.NoError(c.t, c.Set(-1-i, 0))
@@ -228,6 +229,7 @@ func TestAdaptiveKeepsFreshTokensInAFlood(t *testing.T) {
 		"after the flood began":         {entries: 1500, delay: 600, tokenEvery: 25, quietTurnovers: 8},
 		"beside hot keys":               {entries: 2000, delay: 700, tokenEvery: 25, quietTurnovers: 3, hotKeys: 500},
 		"among strangers who ask first": {entries: 2000, delay: 500, tokenEvery: 10, quietTurnovers: 3, strangersAsk: true},
+		"asked for, in a long flood":    {entries: 1000, delay: 200, tokenEvery: 100, quietTurnovers: 40, strangersAsk: true, usersAsk: true, hotKeys: 200},
 	}, func(t *testing.T, read func(*client, int) (int, bool), f flood) {
 		assert.LessOrEqual(t, f.lostShare(newClient(t, ember.WithMaxEntries(f.entries)), read), 0.01)
 	})

@@ -35,6 +35,10 @@ const (
 	hopeHalvings = 10   // how often a full alarm, or full caution, halves hope
 	hopePerUse   = 8    // what each use adds to an entry's hoped rate, in units of an unread entry's
 
+	// Hope ends at an age of 32 turnovers, as the long memory does. Otherwise keys that nobody reads could
+	// hold the cache again and again, and new ones would be evicted at once.
+	hopefulSpans = 20
+
 	// A key that is used at random, r times a tick, is as good to LRU as one of age 1/r. So a weight of 1 over the age
 	// would rank as LRU does. Half of that leaves more room to keys that have proved themselves.
 	recencyWeight = 0.5

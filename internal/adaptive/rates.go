@@ -55,6 +55,9 @@ type estimate struct {
 // It takes at least the share borrowed of their proven rates.
 func estimateOf(row *[spans]memory, hoped float32, fewerUses *estimate, borrowed float32) (e estimate) {
 	for span, m := range row {
+		if span == hopefulSpans {
+			hoped = tiny
+		}
 		stride := stride(m.long.hits)
 		weight := float32(priorHits * stride)
 		rate := (m.short.hits + weight) / (m.short.exposure + weight/m.long.rate(larger(hoped, fewerUses.rates[span])))
