@@ -8,7 +8,9 @@ package sizeof
 // guards nothing, the struct is estimated (estimate.go).
 
 import (
+	"os"
 	"reflect"
+	"strings"
 	"sync"
 )
 
@@ -22,14 +24,14 @@ const (
 	lockInterface
 	lockArray
 	lockSlice
-	lockWaitGroup // it cannot be taken, but says whether a goroutine is at work
+	lockWhileZero // it cannot be taken, but says whether a goroutine is at work
 )
 
 type lock struct {
 	kind   lockKind
 	offset uintptr
 	target *plan   // whose locks are meant, for a pointer, array or slice
-	count  uintptr // an array's length, or a WaitGroup's words
+	count  uintptr // an array's length, or the words that must be zero
 }
 
 const (
@@ -74,16 +76,36 @@ func (c *planner) fieldLocks(parent reflect.Type, f reflect.StructField) []lock 
 	return locks
 }
 
-// waitGroups stands in for locks in a type that has none. While a sync.WaitGroup counts a goroutine,
-// that may be writing a result beside it.
-func (c *planner) waitGroups(t reflect.Type) []lock {
+// standIns returns what acts as a lock in a type that has none. While a sync.WaitGroup counts a goroutine,
+// that may be writing a result beside it, and so may those that serve a process.
+func (c *planner) standIns(t reflect.Type) []lock {
 	switch {
-	case is[sync.WaitGroup](t):
-		return []lock{{kind: lockWaitGroup, count: t.Size() / wordSize}}
+	case is[sync.WaitGroup](t), t == reflect.TypeFor[*os.Process]():
+		return []lock{{kind: lockWhileZero, count: t.Size() / wordSize}}
 	case t.Kind() != reflect.Struct || c.isOpaque(t):
 		return nil
+	case c.isLockFree(t):
+		return []lock{{kind: lockUnknown}}
 	}
-	return flatten(t, func(f reflect.StructField) []lock { return c.waitGroups(f.Type) }, func(l *lock) *uintptr { return &l.offset })
+	return flatten(t, func(f reflect.StructField) []lock { return c.standIns(f.Type) }, func(l *lock) *uintptr { return &l.offset })
+}
+
+// isLockFree reports whether the struct t, which has no lock, looks like a queue that processors share by atomic
+// operations: it is padded against false sharing, and has plain references that do not lead to shards with locks.
+func (c *planner) isLockFree(t reflect.Type) bool {
+	const leastPadding = 48
+	return anyField(t, func(f reflect.StructField) bool {
+		return (f.Name == "_" || strings.HasPrefix(strings.TrimPrefix(f.Name, "_"), "pad")) && f.Type.Size() >= leastPadding && !HasPointers(f.Type)
+	}) && anyField(t, func(f reflect.StructField) bool {
+		if kind := f.Type.Kind(); kind != reflect.Slice && kind != reflect.Array {
+			return kind == reflect.Pointer
+		}
+		elem := f.Type.Elem()
+		if elem.Kind() == reflect.Pointer {
+			return len(c.locks(elem.Elem())) == 0
+		}
+		return HasPointers(elem) && len(c.locks(elem)) == 0
+	})
 }
 
 // isZero peeks at that many words.
@@ -138,7 +160,7 @@ func (w *walk) lockAll(p *plan, a address, copied bool, hops int) bool {
 			taken = w.lockEach(run{l.target, slice.data, slice.len, false}, hops)
 		case lockPointer:
 			taken = w.lockEach(run{l.target, field.peekPointer(), 1, false}, hops)
-		case lockWaitGroup:
+		case lockWhileZero:
 			taken = hops == 0 && isZero(field, l.count)
 		case lockInterface:
 			taken = w.lockDynamic(field.dynamic(stepInterface), hops)

@@ -1,6 +1,7 @@
 package sizeof
 
 import (
+	"os"
 	"reflect"
 	"sync"
 	"sync/atomic"
@@ -212,4 +213,35 @@ func TestAResultIsNotReadWhileItsWaitGroupCounts(t *testing.T) {
 	call.lock.Wait()
 	assert.InDelta(t, 22_000, measure[any](t, m, 0, call).Bytes, 1500)
 	assert.EqualValues(t, 1, m.Estimates())
+}
+
+func TestWhatChangesWithoutALockIsEstimated(t *testing.T) {
+	type shard struct {
+		sync.Mutex
+		items []string
+	}
+	type counter struct {
+		hits uint64
+		_    [56]byte
+	}
+	type queue struct {
+		head  uint64
+		_     [56]byte
+		items []string
+	}
+	type sharded struct {
+		_      [64]byte
+		shards []*shard
+	}
+	for value, estimates := range map[any]uint64{
+		&queue{head: 1, items: []string{text(100)}}:              1,
+		holding(new(os.Process)):                                 1,
+		holding[*os.Process](nil):                                0,
+		holding(counter{hits: 1}):                                0,
+		&sharded{shards: []*shard{{items: []string{text(100)}}}}: 0,
+	} {
+		m := meterOf[pointsTo]()
+		measure(t, m, 0, pointsTo{value})
+		assert.Equal(t, estimates, m.Estimates(), "%T", value)
+	}
 }

@@ -133,7 +133,7 @@ func (c *planner) plan(t reflect.Type) *plan {
 	p.steps, p.locks = c.steps(t), c.locks(t)
 	p.markers = c.markers(t, len(p.locks) > 0)
 	if len(p.locks) == 0 && !p.flat() {
-		p.locks = c.waitGroups(t)
+		p.locks = c.standIns(t)
 	}
 	for i := range p.steps {
 		c.sites++
