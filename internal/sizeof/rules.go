@@ -105,10 +105,18 @@ func cancels(t reflect.Type) bool {
 	return t == reflect.TypeFor[context.CancelFunc]() || t == reflect.TypeFor[context.CancelCauseFunc]()
 }
 
+// pointsToSignal reports whether f points to a struct with a channel of empty structs. That tells a client, whose
+// parts wait for each other, from a session that only keeps a function that cancels.
+func pointsToSignal(f reflect.StructField) bool {
+	return f.Type.Kind() == reflect.Pointer && anyField(f.Type.Elem(), func(f reflect.StructField) bool { return isSignal(f.Type) })
+}
+
+func isSignal(t reflect.Type) bool { return t.Kind() == reflect.Chan && t.Elem().Size() == 0 }
+
 // markers returns the markers of t. Only an object with a lock is taken for a pool of services, or for the owner of a context.
 func (c *planner) markers(t reflect.Type, locked bool) []marker {
 	switch kind := t.Kind(); {
-	case kind == reflect.Chan && t.Elem().Size() == 0, locked && cancels(t):
+	case isSignal(t):
 		return []marker{{means: signalling}}
 	case kind == reflect.Chan, (kind == reflect.Pointer || kind == reflect.Interface) && isConnection(t):
 		return []marker{{means: serving}}
@@ -118,6 +126,9 @@ func (c *planner) markers(t reflect.Type, locked bool) []marker {
 		return flatten(t, func(f reflect.StructField) []marker {
 			if isPool(f.Type, locked) {
 				return []marker{{means: serving}}
+			}
+			if locked && cancels(f.Type) && anyField(t, pointsToSignal) {
+				return []marker{{means: signalling}}
 			}
 			return c.markers(f.Type, locked)
 		}, func(m *marker) *uintptr { return &m.offset })

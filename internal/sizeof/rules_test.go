@@ -34,10 +34,15 @@ func TestWhatMarksAService(t *testing.T) {
 	}
 	type client struct {
 		sync.Mutex
+		stop  context.CancelFunc
+		ready *holder[chan struct{}]
+	}
+	type session struct {
+		sync.Mutex
 		stop context.CancelFunc
 	}
 	for _, service := range []any{
-		&holder[client]{client{stop: func() {}}, make([]byte, 1<<20)},
+		&holder[client]{client{stop: func() {}, ready: nil}, make([]byte, 1<<20)},
 		holding(make(chan int)), holding(make(chan struct{})), holding(conn), holding(os.Stderr), holding[io.Writer](os.Stderr),
 		holding(struct{ inner chan<- string }{make(chan string)}), holding([]net.Conn{conn}), holding(map[string]chan int{}),
 		&holder[pool]{pool{idle: []*holder[net.Conn]{}}, make([]byte, 1<<20)},
@@ -48,6 +53,7 @@ func TestWhatMarksAService(t *testing.T) {
 	for _, data := range []any{
 		holding[chan int](nil), holding[net.Conn](nil), holding[io.Writer](new(bytes.Buffer)), holding(func() {}),
 		holding(context.Background()), holding[context.CancelFunc](func() {}), holding(holding(make(chan int))),
+		&holder[session]{session{stop: func() {}}, make([]byte, 1<<20)},
 	} {
 		assert.InDelta(t, 1<<20, heapOf(t, &pointsTo{data}), 200, "%T", data)
 	}
