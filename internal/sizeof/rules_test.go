@@ -10,6 +10,7 @@ import (
 	"runtime"
 	"sync"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 )
@@ -106,6 +107,21 @@ func TestAChannelIsChargedOnlyIfItIsTheEntrysOwn(t *testing.T) {
 		}
 	}
 	runtime.KeepAlive(kept)
+}
+
+func TestAReusedAddressIsNotTakenForAService(t *testing.T) {
+	if !pinningTells {
+		t.Skip("the tracker makes no weak pointers in this runtime")
+	}
+	var g sightings
+	g.add(addressOf(new([64]byte)), origin{hash: 1})
+	assert.Eventually(t, func() bool { runtime.GC(); return g.seen[0].object.Value() == nil }, time.Minute, time.Millisecond)
+	later := addressOf(new([64]byte))
+	g.seen[0].addr = later.number()
+	g.add(later, origin{hash: 2})
+	assert.Zero(t, g.verdict.Load())
+	g.add(later, origin{hash: 3})
+	assert.EqualValues(t, serving+1, g.verdict.Load())
 }
 
 func TestDeclaredSharedTypes(t *testing.T) {

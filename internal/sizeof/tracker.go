@@ -200,12 +200,22 @@ func (t *tracker) returnedSmall(a address) {
 type sightings struct {
 	verdict atomic.Int32 // an activity plus one, once it is known
 	mu      sync.Mutex   // guards seen
-	seen    []sighting
+	seen    []weakSighting
 }
 
 type sighting struct {
 	addr   uintptr
 	origin origin
+}
+
+// A weakSighting can tell its object from a later one at the same address.
+type weakSighting struct {
+	sighting
+	object weak.Pointer[byte]
+}
+
+func (s weakSighting) is(a address) bool {
+	return s.addr == a.number() && (s.object == weak.Pointer[byte]{} || s.object.Value() != nil)
 }
 
 // isData reports whether the channels or signalling objects at s have turned out to differ from write to write,
@@ -217,20 +227,24 @@ func (t *tracker) isData(s site, a address, from origin) bool {
 	}
 	g := found.(*sightings)
 	if g.verdict.Load() == 0 {
-		g.add(sighting{a.number(), from})
+		g.add(a, from)
 	}
 	return g.verdict.Load() == int32(passive)+1
 }
 
-func (g *sightings) add(next sighting) {
+func (g *sightings) add(a address, from origin) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	switch i := slices.IndexFunc(g.seen, func(s sighting) bool { return s.addr == next.addr }); {
-	case i >= 0 && !g.seen[i].origin.related(next.origin):
+	switch i := slices.IndexFunc(g.seen, func(s weakSighting) bool { return s.is(a) }); {
+	case i >= 0 && !g.seen[i].origin.related(from):
 		g.verdict.CompareAndSwap(0, int32(serving)+1)
 	case len(g.seen) == distinctSignalling:
 		g.verdict.CompareAndSwap(0, int32(passive)+1)
-	case i < 0 && !slices.ContainsFunc(g.seen, func(s sighting) bool { return s.origin == next.origin }):
+	case i < 0 && !slices.ContainsFunc(g.seen, func(s weakSighting) bool { return s.origin == from }):
+		next := weakSighting{sighting: sighting{a.number(), from}}
+		if pinningTells && a.canBePinned() {
+			next.object = weak.Make(as[byte](a))
+		}
 		g.seen = append(g.seen, next)
 	}
 }
