@@ -10,6 +10,7 @@ import (
 	"reflect"
 	"sync"
 	"sync/atomic"
+	"time"
 )
 
 type stepKind uint8
@@ -132,6 +133,9 @@ func (c *planner) plan(t reflect.Type) *plan {
 	}
 	p.steps, p.locks = c.steps(t), c.locks(t)
 	p.markers = c.markers(t, len(p.locks) > 0)
+	if is[time.Timer](t) || is[time.Ticker](t) { // no goroutine owns one, and the runtime's part follows the fields
+		p.markers, p.alloc = nil, Alloc(timerBytes, true)
+	}
 	if len(p.locks) == 0 && !p.flat() {
 		p.locks = c.standIns(t)
 	}

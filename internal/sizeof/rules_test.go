@@ -109,6 +109,19 @@ func TestAChannelIsChargedOnlyIfItIsTheEntrysOwn(t *testing.T) {
 	runtime.KeepAlive(kept)
 }
 
+func TestAnEntrysTimerIsCharged(t *testing.T) {
+	m := meterOf[pointsTo]()
+	var kept []*time.Ticker
+	for i := range 2 * distinctSignalling {
+		kept = append(kept, time.NewTicker(time.Hour))
+		if size := measure(t, m, i, pointsTo{kept[i]}); i > distinctSignalling {
+			assert.GreaterOrEqual(t, size.Bytes, int64(timerBytes+channelBytes))
+		}
+	}
+	assert.Zero(t, m.Estimates())
+	runtime.KeepAlive(kept)
+}
+
 func TestAReusedAddressIsNotTakenForAService(t *testing.T) {
 	if !pinningTells {
 		t.Skip("the tracker makes no weak pointers in this runtime")

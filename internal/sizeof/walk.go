@@ -24,6 +24,8 @@ const (
 	syncMapEntryBytes = 14 * wordSize
 	// channelBytes is a channel without its buffer.
 	channelBytes = 14 * wordSize
+	// timerBytes is a time.Timer or time.Ticker as the runtime allocates it.
+	timerBytes = 10*wordSize + 24
 	// maxPooledLength bounds the lists of an idle walk.
 	maxPooledLength = 1024
 )
