@@ -27,7 +27,8 @@ const (
 	stepArray
 	stepLogValue // a slog.Value, whose pointer stands for a string or a slice
 	stepSyncMap  // a sync.Map, whose nodes are larger than their pointers say
-	stepMethod   // ask CacheSize
+	stepReflectValue
+	stepMethod // ask CacheSize
 )
 
 type step struct {
@@ -201,6 +202,8 @@ func (c *planner) opaqueSteps(t reflect.Type) (steps []step, opaque bool) {
 		return []step{{kind: stepAtomicValue}}, true
 	case is[slog.Value](t):
 		return []step{{kind: stepLogValue}}, true
+	case is[reflect.Value](t):
+		return []step{{kind: stepReflectValue}}, true
 	case is[sync.Map](t):
 		return []step{{kind: stepSyncMap}}, true
 	case name == "sync/atomic.Pointer":

@@ -147,3 +147,14 @@ func TestDeclaredSharedTypes(t *testing.T) {
 	}
 	assert.Greater(t, heapOf[any](t, value), int64(2000), "other meters are not affected")
 }
+
+func TestAReflectValueInTheTopIsFollowed(t *testing.T) {
+	pointer := reflect.ValueOf(holding(0))
+	for _, v := range []reflect.Value{pointer, pointer.Elem(), reflect.ValueOf(pointer.Elem().Interface())} {
+		assert.InDelta(t, 1<<20, heapOf(t, v), 200)
+		assert.Less(t, heapOf(t, &pointsTo{&v}), int64(200))
+	}
+	for _, v := range []reflect.Value{{}, pointer.Elem().Field(1), reflect.ValueOf(t.Name)} {
+		assert.Zero(t, heapOf(t, v))
+	}
+}

@@ -10,6 +10,7 @@ package sizeof
 import (
 	"fmt"
 	"log/slog"
+	"reflect"
 	"runtime"
 	"runtime/debug"
 	"sync"
@@ -163,6 +164,8 @@ func (w *walk) steps(p *plan, a address, depth int, copied bool) {
 			w.logValue(s.site, *as[slog.Value](field), depth)
 		case stepSyncMap:
 			w.syncMap(s.site, as[sync.Map](field), depth)
+		case stepReflectValue:
+			w.reflectValue(s.site, as[reflect.Value](field), depth)
 		case stepMethod:
 			w.note(s.target, field, copied)
 		}
@@ -369,6 +372,17 @@ func (w *walk) logValue(site site, v slog.Value, depth int) {
 		w.dynamic(site, v.Time().Location(), depth)
 	case slog.KindAny, slog.KindLogValuer:
 		w.dynamic(site, v.Any(), depth)
+	}
+}
+
+// reflectValue follows v only in the top. Deeper ones are mostly a library's handles on the program's objects.
+func (w *walk) reflectValue(site site, v *reflect.Value, depth int) {
+	switch {
+	case depth > 1 || !v.IsValid() || v.Kind() == reflect.Func || !v.CanInterface():
+	case v.CanAddr():
+		w.dynamic(site, v.Addr().Interface(), depth)
+	default:
+		w.dynamic(site, v.Interface(), depth)
 	}
 }
 
