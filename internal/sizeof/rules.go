@@ -105,10 +105,14 @@ func cancels(t reflect.Type) bool {
 	return t == reflect.TypeFor[context.CancelFunc]() || t == reflect.TypeFor[context.CancelCauseFunc]()
 }
 
-// pointsToSignal reports whether f points to a struct with a channel of empty structs. That tells a client, whose
-// parts wait for each other, from a session that only keeps a function that cancels.
-func pointsToSignal(f reflect.StructField) bool {
-	return f.Type.Kind() == reflect.Pointer && anyField(f.Type.Elem(), func(f reflect.StructField) bool { return isSignal(f.Type) })
+// mayBeWorkingPart reports whether f points to a struct that can be signalled or cancelled, or is an interface that
+// may hide one. That tells a client or a stream from a session that only keeps a function that cancels.
+func mayBeWorkingPart(f reflect.StructField) bool {
+	t := f.Type
+	if t.Kind() == reflect.Interface {
+		return t.NumMethod() > 0 && t != reflect.TypeFor[context.Context]() && t != reflect.TypeFor[error]()
+	}
+	return t.Kind() == reflect.Pointer && anyField(t.Elem(), func(f reflect.StructField) bool { return isSignal(f.Type) || cancels(f.Type) })
 }
 
 func isSignal(t reflect.Type) bool { return t.Kind() == reflect.Chan && t.Elem().Size() == 0 }
@@ -127,7 +131,7 @@ func (c *planner) markers(t reflect.Type, locked bool) []marker {
 			if isPool(f.Type, locked) {
 				return []marker{{means: serving}}
 			}
-			if locked && cancels(f.Type) && anyField(t, pointsToSignal) {
+			if locked && cancels(f.Type) && anyField(t, mayBeWorkingPart) {
 				return []marker{{means: signalling}}
 			}
 			return c.markers(f.Type, locked)

@@ -23,6 +23,16 @@ type holder[T any] struct {
 
 func holding[T any](marker T) any { return &holder[T]{marker, make([]byte, 1<<20)} }
 
+// cancelling returns a megabyte with a lock, a function that cancels, and a T.
+func cancelling[T any]() any {
+	return &struct {
+		sync.Mutex
+		stop context.CancelFunc
+		part T
+		data []byte
+	}{stop: func() {}, data: make([]byte, 1<<20)}
+}
+
 type pointsTo struct{ target any }
 
 func TestWhatMarksAService(t *testing.T) {
@@ -33,17 +43,8 @@ func TestWhatMarksAService(t *testing.T) {
 		sync.Mutex
 		idle []*holder[net.Conn]
 	}
-	type client struct {
-		sync.Mutex
-		stop  context.CancelFunc
-		ready *holder[chan struct{}]
-	}
-	type session struct {
-		sync.Mutex
-		stop context.CancelFunc
-	}
 	for _, service := range []any{
-		&holder[client]{client{stop: func() {}, ready: nil}, make([]byte, 1<<20)},
+		cancelling[*holder[chan struct{}]](), cancelling[*holder[context.CancelFunc]](), cancelling[io.Reader](),
 		holding(make(chan int)), holding(make(chan struct{})), holding(conn), holding(os.Stderr), holding[io.Writer](os.Stderr),
 		holding(struct{ inner chan<- string }{make(chan string)}), holding([]net.Conn{conn}), holding(map[string]chan int{}),
 		&holder[pool]{pool{idle: []*holder[net.Conn]{}}, make([]byte, 1<<20)},
@@ -54,7 +55,7 @@ func TestWhatMarksAService(t *testing.T) {
 	for _, data := range []any{
 		holding[chan int](nil), holding[net.Conn](nil), holding[io.Writer](new(bytes.Buffer)), holding(func() {}),
 		holding(context.Background()), holding[context.CancelFunc](func() {}), holding(holding(make(chan int))),
-		&holder[session]{session{stop: func() {}}, make([]byte, 1<<20)},
+		cancelling[*holder[int]](), cancelling[context.Context](), cancelling[error](), cancelling[any](),
 	} {
 		assert.InDelta(t, 1<<20, heapOf(t, &pointsTo{data}), 200, "%T", data)
 	}
