@@ -97,11 +97,13 @@ func TestResultsWithAReadyChannelTurnOutToBeData(t *testing.T) {
 func TestAChannelIsChargedOnlyIfItIsTheEntrysOwn(t *testing.T) {
 	type job struct{ events chan int64 }
 	own, common, bare, bus := meterOf[job](), meterOf[job](), meterOf[chan string](), make(chan int64, 1024)
+	workers := meterOf[job]()
 	var kept []any
 	for i := range 2 * distinctSignalling {
 		events, lines := make(chan int64, 1000), make(chan string, 1000)
 		kept = append(kept, events, lines)
 		assert.Zero(t, measure(t, common, i, job{bus}))
+		assert.Zero(t, measure(t, workers, i, job{make(chan int64, maxOwnBuffer)}))
 		if ofEvents, ofLines := measure(t, own, i, job{events}), measure(t, bare, i, lines); i > distinctSignalling {
 			assert.InEpsilon(t, 1000*8, ofEvents.Bytes, 0.05)
 			assert.InEpsilon(t, 1000*2*wordSize, ofLines.Bytes, 0.05)

@@ -25,6 +25,8 @@ const (
 	syncMapEntryBytes = 14 * wordSize
 	// channelBytes is a channel without its buffer.
 	channelBytes = 14 * wordSize
+	// maxOwnBuffer is the most that an entry's channel buffers. A larger one is the queue of one of many workers.
+	maxOwnBuffer = 64 << 10
 	// timerBytes is a time.Timer or time.Ticker as the runtime allocates it.
 	timerBytes = 10*wordSize + 24
 	// maxPooledLength bounds the lists of an idle walk.
@@ -327,10 +329,11 @@ func (w *walk) channel(site site, elem *plan, a address) {
 	if a.isNil() || !w.owns(site, a) {
 		return
 	}
-	buffer := uintptr(channelCap(a)) * elem.size
-	if elem.hasPointers {
+	switch buffer := uintptr(channelCap(a)) * elem.size; {
+	case buffer > maxOwnBuffer:
+	case elem.hasPointers:
 		w.peekArray(site, a, Alloc(channelBytes, true)+Alloc(buffer, true))
-	} else {
+	default:
 		w.peekArray(site, a, Alloc(channelBytes+buffer, false))
 	}
 }
