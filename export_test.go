@@ -37,6 +37,9 @@ func (c *core) countFlights() (n int) {
 // BackgroundIsAwake reports whether a background run is to follow.
 func (c *Cache[K, V]) BackgroundIsAwake() bool { return c.core.ticker.Awake() }
 
+// PauseBackground lets no background run start until resume is called.
+func (c *Cache[K, V]) PauseBackground() (resume func()) { return c.core.ticker.Pause() }
+
 // CheckInvariants validates the whole structure. No call may be in progress, and no cleared table
 // may be waiting in the queue.
 func (c *Cache[K, V]) CheckInvariants() error {

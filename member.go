@@ -229,10 +229,15 @@ func (c *core) awaitVictims(cfg *config) bool {
 	return true
 }
 
-// evictAndHold is [share.Cache.EvictAndHold].
+// evictAndHold is [share.Cache.EvictAndHold]. It also does a step of resizing, and evicts a little toward a smaller table.
+// Otherwise writers that outrun the background would empty the cache to pay for its empty buckets.
 func (c *core) evictAndHold(bytes int64) (held int64, found bool) {
 	o := c.begin()
-	found = c.reclaimAsCredit(&o, bytes, func() bool { return c.budget.FreeBytes()+o.credit.Bytes < 0 })
+	c.resizeFor(0, o.cfg)
+	found = c.reclaimAsCredit(&o, bytes, func(freed int64) bool {
+		gathering := c.budget.Aside() < c.budget.Wanted() && freed < 2*bytes+gatherStep
+		return (freed < bytes || gathering) && c.budget.FreeBytes()+o.credit.Bytes < 0
+	})
 	return o.credit.Bytes, found || c.awaitVictims(o.cfg)
 }
 

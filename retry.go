@@ -192,7 +192,7 @@ func (c *core) claimFailureShare(need budget.Room, o *operation) bool {
 	if c.budget.Entries() < failureShare { // one victim would be more than the share
 		return false
 	}
-	c.reclaimAsCredit(o, need.Bytes, func() bool { return true })
+	c.reclaimAsCredit(o, need.Bytes, func(freed int64) bool { return freed < need.Bytes })
 	return o.credit.Covers(need)
 }
 

@@ -74,7 +74,8 @@ func (c *core) makeRoom(v *evictor, need budget.Room, o *operation) bool {
 			c.shareEvictor(v, o.cfg)
 		}
 	}
-	if wanted := c.bytesToLeave(o.cfg); wanted != 0 {
+	// Above a lowered limit no byte comes free until all the excess is gone, and writes would evict what smaller tables can save.
+	if wanted := c.bytesToLeave(o.cfg); wanted != 0 && c.budget.FreeBytes() >= 0 {
 		c.gatherRoom(v, need, wanted, o)
 	}
 	return true
@@ -233,13 +234,13 @@ func (c *core) reclaim(o *operation, hold int64, more func(victims int, freed in
 	return found
 }
 
-// reclaimAsCredit is reclaim until o has that many bytes of credit, for as long as needed says so. The victims are
+// reclaimAsCredit is reclaim that leaves o up to that many bytes of credit, for as long as more says so. The victims are
 // reported in the background: no listener may run while credit is held, and one could come to wait for the caller's load.
-// That can take the queue past its bound, but by no more than these bytes.
-func (c *core) reclaimAsCredit(o *operation, bytes int64, needed func() bool) (found bool) {
+// That can take the queue past its bound, but only in proportion to these bytes.
+func (c *core) reclaimAsCredit(o *operation, bytes int64, more func(freed int64) bool) (found bool) {
 	c.lazy.owing.Add(1)
 	defer c.lazy.endOwing()
-	found = c.reclaim(o, bytes, func(_ int, freed int64) bool { return freed < bytes && needed() })
+	found = c.reclaim(o, bytes, func(_ int, freed int64) bool { return more(freed) })
 	if o.first.entry != nil {
 		c.enqueue(c.jobFor(o.takeNotices(nil)), true)
 	}
