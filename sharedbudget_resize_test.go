@@ -87,6 +87,31 @@ func TestOthersEvictWhatAVolatileMemberCannot(t *testing.T) {
 	})
 }
 
+func TestAWriteCountsOnAVolatileMemberThatHasYetToEvict(t *testing.T) {
+	const lowered = sharedSize / 16 // less than the tables take
+	for lasting, want := range map[int]error{10: nil, 10_000: ember.ErrTooLarge} {
+		synctest.Test(t, func(t *testing.T) {
+			budget := openBudget(t)
+			volatile := open[int, int](t, ember.WithBudget(budget), ember.WithPolicy(ember.VolatileLRU), ember.WithSeed(1))
+			c := sizedInts(t, ember.WithBudget(budget))
+			for key := range 15_000 {
+				mustSet(t, volatile, key, key, ember.TTL(time.Hour))
+				if key < lasting {
+					volatile.Persist(key)
+				}
+			}
+			elapse(time.Second)
+			defer volatile.PauseBackground()()
+			require.NoError(t, budget.Resize(lowered))
+			assert.NoError(t, c.Set(0, 1))
+			if want != nil {
+				volatile.DeleteFunc(func(key, _ int) bool { return key >= lasting })
+			}
+			assert.ErrorIs(t, c.Set(1, lowered/2), want)
+		})
+	}
+}
+
 func TestABudgetThatCannotEvictFitsOnceEnoughIsDeleted(t *testing.T) {
 	bubbleEach(t, map[string]ember.Policy{"none": ember.NoEviction, "volatile": ember.VolatileLRU}, func(t *testing.T, policy ember.Policy) {
 		budget := openBudget(t)

@@ -25,7 +25,7 @@ type prospect struct {
 	used, least int64
 }
 
-// surelyMost returns what the others leave m if those with SomeEntries evict nothing, and lists these.
+// surelyMost returns what the others leave m if those with SomeEntries evict nothing, and lists these. It leaves out one that owesEvictions.
 func (m *Member) surelyMost() (most int64, terms Terms, prospects []prospect) {
 	p := m.pool
 	p.mu.Lock()
@@ -36,7 +36,7 @@ func (m *Member) surelyMost() (most int64, terms Terms, prospects []prospect) {
 			continue
 		}
 		kept := max(other.kept(), other.leastFor(m))
-		if other.terms.Victims == SomeEntries && !other.exempt() {
+		if other.terms.Victims == SomeEntries && !other.exempt() && !other.owesEvictions() {
 			used, least := other.used(), other.leastFor(m)
 			if kept = max(used, least); used > least {
 				prospects = append(prospects, prospect{other, used, least})
@@ -46,6 +46,10 @@ func (m *Member) surelyMost() (most int64, terms Terms, prospects []prospect) {
 	}
 	return most, m.terms, prospects
 }
+
+// owesEvictions reports whether m has yet to evict toward a lowered size. It is then taken to have enough victims until it runs out:
+// looking would walk all of its excess, and count tables that are about to shrink.
+func (m *Member) owesEvictions() bool { return m.pool.draining && !m.stuck && m.used() > m.limit }
 
 // HasVictims lets m be asked to evict again, should it have run out of victims before.
 func (m *Member) HasVictims() {
@@ -58,6 +62,9 @@ func (m *Member) HasVictims() {
 func (m *Member) couldAdd(need int64) bool {
 	m.pool.mu.Lock()
 	victims, pinned := m.terms.Victims, m.used()
+	if victims == SomeEntries && m.owesEvictions() {
+		victims = AnyEntry
+	}
 	m.pool.mu.Unlock()
 	if victims == AnyEntry {
 		pinned = 0
