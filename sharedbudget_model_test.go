@@ -5,6 +5,7 @@ import (
 	"flag"
 	"fmt"
 	"math/rand/v2"
+	"slices"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -108,6 +109,11 @@ func useBudgetAtRandom(t *testing.T, random *rand.Rand) {
 			err := m.set(key, random.IntN(2*sizedEntry), random.IntN(3) != 0)
 			require.True(t, err == nil || errors.Is(err, ember.ErrOutOfMemory) || errors.Is(err, ember.ErrTooLarge), err)
 		}
-		require.LessOrEqual(t, b.Used(), max(before, b.Size()), "step %d", step)
+		used := b.Used()
+		if used > max(before, b.Size()) && before > b.Size() && !slices.ContainsFunc(tenants, (*tenant).mayShrink) {
+			elapse(time.Second) // with no victims anywhere, a sparse table and its successor exist side by side until the next tick
+			used = b.Used()
+		}
+		require.LessOrEqual(t, used, max(before, b.Size()), "step %d", step)
 	}
 }
